@@ -1,0 +1,1 @@
+"""A self-service GPU cloud. The public Python interface is `gpuaas.sdk`; every other module is private."""

@@ -1,0 +1,1 @@
+"""The program on each node: it finds the hardware, dials the server and runs workloads."""

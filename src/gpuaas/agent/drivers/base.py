@@ -1,0 +1,80 @@
+"""The one interface between the agent and a way of running workloads.
+
+Workloads outlive the agent, so whatever a driver needs to find one again lives in its state folder.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from gpuaas.wire.hardware import Fence, Gpu
+from gpuaas.wire.workloads import WorkloadSpec
+
+
+class StartFailed(Exception):
+    """The command never ran, and nothing of the workload is left."""
+
+    def __init__(self, reason_code: str, reason: str, exit_code: int | None = None) -> None:
+        super().__init__(reason)
+        self.reason_code = reason_code
+        self.reason = reason
+        self.exit_code = exit_code
+
+
+class CleanupFailed(Exception):
+    """Something of the workload is left, so its GPUs must not be sold again."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int | None
+    """128 + N after signal N. None if the workload vanished without leaving one, as in a reboot."""
+    ran_seconds: float | None
+    """From the command's start to its end, even if no agent was running then. None if unknown."""
+    out_of_memory: bool = False
+
+
+class Workload(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def max_seconds(self) -> int | None:
+        """The spec's time limit. The agent enforces it."""
+
+    @property
+    def output(self) -> Path:
+        """An append-only file of the command's stdout and stderr. The agent punches holes in its head."""
+
+    def age_seconds(self) -> float:
+        """How long ago the command started. Steps of the wall clock do not move it within one boot."""
+
+    async def wait(self) -> Exit:
+        """Return once the command has ended and `output` is complete. Safe to cancel and to repeat."""
+
+    async def stop(self, grace_seconds: float) -> None:
+        """Send SIGTERM, and kill whatever is left after the grace period. Does nothing after the end."""
+
+    async def clean(self) -> None:
+        """Remove all but the record and `output`, or raise CleanupFailed. Safe to repeat."""
+
+    def forget(self) -> None:
+        """Remove the record and `output`, once the server has stored the outcome."""
+
+
+class Driver(Protocol):
+    @property
+    def fences(self) -> Sequence[Fence]: ...
+
+    async def recover(self) -> Sequence[Workload]:
+        """Every workload whose command started and that was not forgotten, running or not.
+
+        A start that a crash cut short before the command ran is undone, so that it can be made again.
+        """
+
+    async def start(self, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Workload:
+        """Return once the command runs inside its fences, or raise StartFailed."""
+
+    async def close(self) -> None:
+        """Give back what was kept ready. Workloads keep running."""

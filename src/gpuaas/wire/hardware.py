@@ -1,0 +1,60 @@
+"""What a node says about itself. Unknown values are None, never zero."""
+
+from msgspec import Struct
+
+
+class MigDevice(Struct, frozen=True, kw_only=True):
+    index: int
+    gpu_instance_id: int | None = None
+    compute_instance_id: int | None = None
+    memory_mib: int | None = None
+
+
+class Gpu(Struct, frozen=True, kw_only=True):
+    id: str
+    """Stable across runs and reorderings: the UUID, else the PCI address."""
+    vendor: str
+    """`nvidia`, `amd`, or `fake`."""
+    uuid: str | None = None
+    model: str | None = None
+    memory_mib: int | None = None
+    pci_address: str | None = None
+    """Lower case, as in sysfs: `0000:9b:00.0`."""
+    minor: int | None = None
+    numa_node: int | None = None
+    cpu_affinity: str | None = None
+    utilization_percent: int | None = None
+    mig_enabled: bool = False
+    mig_devices: list[MigDevice] = []
+    links: dict[str, str] = {}
+    """How it reaches each other GPU or NIC, by id or name, in the vendor's words (`NV18`, `SYS`, `XGMI`)."""
+    healthy: bool = True
+    health_reasons: list[str] = []
+    device_files: list[str] = []
+    """The device files that give access to this GPU and no other."""
+
+
+class NumaNode(Struct, frozen=True, kw_only=True):
+    id: int
+    cpus: str
+    memory_mib: int | None = None
+
+
+class Inventory(Struct, frozen=True, kw_only=True):
+    hostname: str
+    cpus: int
+    memory_mib: int
+    disk_mib: int
+    numa_nodes: list[NumaNode] = []
+    gpus: list[Gpu] = []
+    stale: dict[str, str] = {}
+    """Vendors whose tool hung or failed, each with the cause. Their GPUs are the last ones seen, if any."""
+
+
+class Fence(Struct, frozen=True, kw_only=True):
+    """One kind of isolation, and whether this node has it."""
+
+    name: str
+    enforced: bool
+    detail: str
+    """What holds or, if it is missing, the cause and the fix."""

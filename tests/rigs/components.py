@@ -1,0 +1,34 @@
+"""What tests need from the machine."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def require(present, reason):
+    """Skip on a user's machine, and fail in CI, where everything is meant to be installed."""
+    if present:
+        return
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def require_programs(*names):
+    for name in names:
+        require(shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin"), f"{name} is not installed")
+
+
+def require_root():
+    require(os.geteuid() == 0, "needs root")
+
+
+def shared_data(name):
+    """A public report or log, kept beside the checkout because it is other people's work."""
+    path = ROOT.parent / "shared" / "data" / name
+    require(path.exists(), f"../shared/data/{name} is absent")
+    return path
