@@ -17,6 +17,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
     """`nvidia`, `amd`, or `fake`."""
     uuid: str | None = None
     model: str | None = None
+    driver_version: str | None = None
     memory_mib: int | None = None
     pci_address: str | None = None
     """Lower case, as in sysfs: `0000:9b:00.0`."""
@@ -49,6 +50,8 @@ class Inventory(Struct, frozen=True, kw_only=True):
     gpus: list[Gpu] = []
     stale: dict[str, str] = {}
     """Vendors whose tool hung or failed, each with the cause. Their GPUs are the last ones seen, if any."""
+    warnings: list[str] = []
+    """Faults that cost only detail, such as links that could not be read."""
 
 
 class Fence(Struct, frozen=True, kw_only=True):

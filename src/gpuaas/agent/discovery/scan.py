@@ -1,0 +1,78 @@
+"""One look at the whole machine. A vendor's fault stays that vendor's."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpuaas.agent.discovery.amd import find_amd_gpus
+from gpuaas.agent.discovery.cards import Findings, in_bus_order, recognised
+from gpuaas.agent.discovery.host import located, read_host
+from gpuaas.agent.discovery.nvidia import find_nvidia_gpus
+from gpuaas.agent.discovery.tool import Tool, ToolFailed
+from gpuaas.wire.hardware import Gpu, Inventory
+
+
+@dataclass
+class _Vendor:
+    name: str
+    tool: Tool
+    find: Callable[[Tool], Awaitable[Findings]]
+    last_good: Findings = field(default_factory=lambda: Findings([]))
+    fault: str | None = None
+
+
+class Discovery:
+    """Keep one for the agent's life: it remembers the last good GPUs, and which tools still hang."""
+
+    def __init__(
+        self, disk: Path, *, fake_gpus: int = 0, timeout_seconds: float = 15, sysfs: Path = Path("/sys")
+    ) -> None:
+        self._disk = disk
+        self._fake_gpus = fake_gpus
+        self._sysfs = sysfs
+        self._vendors = [
+            _Vendor("nvidia", Tool("nvidia-smi", timeout_seconds), find_nvidia_gpus),
+            _Vendor("amd", Tool("rocm-smi", timeout_seconds), find_amd_gpus),
+        ]
+        self._scanning = asyncio.Lock()
+
+    async def scan(self) -> Inventory:
+        host = await asyncio.to_thread(read_host, self._disk, self._sysfs)
+        if self._fake_gpus:
+            return replace(host, gpus=[_fake_gpu(index) for index in range(self._fake_gpus)])
+        async with self._scanning:
+            await asyncio.gather(*map(self._refresh, self._vendors))
+            return replace(
+                host,
+                gpus=[gpu for vendor in self._vendors for gpu in vendor.last_good.gpus],
+                stale={vendor.name: vendor.fault for vendor in self._vendors if vendor.fault},
+                warnings=[warning for vendor in self._vendors for warning in vendor.last_good.warnings],
+            )
+
+    async def _refresh(self, vendor: _Vendor) -> None:
+        if not vendor.tool.find():
+            # A driver upgrade removes the tool for a while, and the cards are still there.
+            gone = f"{vendor.tool.name} is no longer on PATH. Reinstall it, or restart the agent."
+            vendor.fault = gone if vendor.last_good.gpus else None
+            return
+        try:
+            found = await vendor.find(vendor.tool)
+        except ToolFailed as error:
+            vendor.fault = str(error)
+            return
+        gpus = recognised(found.gpus, vendor.last_good.gpus)
+        gpus = await asyncio.to_thread(in_bus_order, (located(gpu, self._sysfs) for gpu in gpus))
+        unreachable = [
+            f"No device file was found for GPU {gpu.id}, so no workload can use it. Check its driver."
+            for gpu in gpus
+            if gpu.healthy and not gpu.device_files
+        ]
+        vendor.last_good, vendor.fault = Findings(gpus, found.warnings + unreachable), None
+
+
+def _fake_gpu(index: int) -> Gpu:
+    name = f"FAKE-{index:04}"
+    return Gpu(id=name, vendor="fake", uuid=name, model="Fake GPU")
