@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 
 from gpuaas.agent.discovery.cards import Findings, identified
 from gpuaas.agent.discovery.nvidia_topology import parse_topology, with_topology
@@ -19,10 +20,14 @@ async def find_nvidia_gpus(tool: Tool) -> Findings:
     messages = f"{report.stdout}\n{report.stderr}"
     try:
         gpus = await _gpus(report)
-    except ToolFailed:
+    except ToolFailed as error:
         # Older drivers give up the whole report at the first card that they cannot reach.
-        if not with_lost_gpus([], messages) or not (gpus := await _one_by_one(tool, deadline)):
-            raise
+        gpus = []
+        if lost := with_lost_gpus([], messages):
+            with suppress(ToolFailed):
+                gpus = await _one_by_one(tool, deadline)
+        if not gpus:
+            raise ToolFailed(str(error), culprits=lost) from None
 
     warnings = []
     if gpus:

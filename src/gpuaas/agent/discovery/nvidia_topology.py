@@ -44,7 +44,7 @@ def parse_topology(text: str) -> Topology:
 
 
 def with_topology(gpus: Sequence[Gpu], topology: Topology) -> list[Gpu]:
-    """The matrix names cards only by index, so `gpus` must be all of them, in that order."""
+    """The matrix names cards only by index, so `gpus` must be all of them, in index order."""
     if not topology.matrix:
         return list(gpus)
     if len(gpus) != len(topology.gpus):
@@ -80,7 +80,8 @@ def _matrix(header: str, lines: Sequence[str]) -> Topology:
     for position, gpu in enumerate(gpus):
         cells = rows.get(gpu, [])
         row, rest = cells[: len(columns)], dict(zip(affinities, cells[len(columns) :], strict=False))
-        if len(row) < len(columns):
+        ends_the_file = lines and lines[-1].split()[:1] == [gpu]
+        if len(row) < len(columns) or (ends_the_file and len(rest) < len(affinities)):
             raise BadReport(f"is cut off: the row for {gpu} is missing or short")
         if row[position] != "X" or not all(map(_LINK.fullmatch, row)):
             raise BadReport(f"has a row for {gpu} that does not fit its header")

@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from gpuaas.agent.discovery.cards import identified, with_faults
-from gpuaas.agent.discovery.text import PCI_ADDRESS, BadReport, known, pci_address, whole_number
+from gpuaas.agent.discovery.text import PCI_ADDRESS, BadReport, known, pci_address, printable, whole_number
 from gpuaas.wire.hardware import Gpu, MigDevice
 
 _OPEN, _CLOSE = "<nvidia_smi_log", "</nvidia_smi_log>"
 
 # Over the years: "for GPU 0000:0B:00.0", "for GPU0000:0B:00.0" and "for GPU1: 0000:0B:00.0".
-_LOST = re.compile(rf"device handle for GPU(?:[0-9]{{1,3}}: | ?)({PCI_ADDRESS}): *([^\r\n<.]*)", re.I)
+_LOST = re.compile(rf"device handle for GPU(?:[0-9]{{1,3}}: | ?)({PCI_ADDRESS}): *([^\r\n<.]{{0,80}})", re.I)
 
 _RESET = "Reset the GPU."
 _REPLACE = "Have the card replaced."
@@ -40,7 +40,7 @@ def parse_nvidia_xml(text: str) -> list[Gpu]:
 
 def with_lost_gpus(gpus: Sequence[Gpu], output: str) -> list[Gpu]:
     """Add the cards that nvidia-smi names in an error message, having no record to print for them."""
-    causes = {pci_address(address): cause.strip() for address, cause in _LOST.findall(output)}
+    causes = {pci_address(address): printable(cause) for address, cause in _LOST.findall(output)}
     listed = {gpu.pci_address for gpu in gpus}
     unlisted = [Gpu(id=at, vendor="nvidia", pci_address=at) for at in causes if at and at not in listed]
     return [

@@ -1,7 +1,7 @@
 """One look at the whole machine. A vendor's fault stays that vendor's."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -61,6 +61,7 @@ class Discovery:
         try:
             found = await vendor.find(vendor.tool)
         except ToolFailed as error:
+            vendor.last_good = _blaming(vendor.last_good, error.culprits)
             vendor.fault = str(error)
             return
         gpus = recognised(found.gpus, vendor.last_good.gpus)
@@ -71,6 +72,17 @@ class Discovery:
             if gpu.healthy and not gpu.device_files
         ]
         vendor.last_good, vendor.fault = Findings(gpus, found.warnings + unreachable), None
+
+
+def _blaming(last_good: Findings, culprits: Sequence[Gpu]) -> Findings:
+    reasons = {gpu.pci_address: gpu.health_reasons for gpu in culprits}
+    gpus = [
+        replace(gpu, healthy=False, health_reasons=reasons[gpu.pci_address])
+        if gpu.pci_address in reasons
+        else gpu
+        for gpu in last_good.gpus
+    ]
+    return Findings(gpus, last_good.warnings)
 
 
 def _fake_gpu(index: int) -> Gpu:

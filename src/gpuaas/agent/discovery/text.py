@@ -31,8 +31,13 @@ def decode(data: bytes) -> str:
     return _ESCAPE_CODE.sub("", data.decode("utf-8-sig", errors="replace"))
 
 
+def printable(text: str) -> str:
+    """On one line, and without the control characters that would reach terminals and the database."""
+    return "".join(filter(str.isprintable, " ".join(text.split())))
+
+
 def known(value: str | None) -> str | None:
-    words = " ".join((value or "").split())
+    words = printable(value or "")
     return None if words.strip("[]").lower() in _UNKNOWN else words
 
 

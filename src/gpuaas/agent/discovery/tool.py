@@ -5,13 +5,15 @@ import os
 import shutil
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from subprocess import DEVNULL
 
 import psutil
 
-from gpuaas.agent.discovery.text import MIB, REPORT_LIMIT_MIB, decode
+from gpuaas.agent.discovery.text import MIB, REPORT_LIMIT_MIB, decode, printable
+from gpuaas.wire.hardware import Gpu
 
 EXTRA_PATH = "/opt/rocm/bin"
 _DYING_SECONDS = 1
@@ -20,6 +22,10 @@ _IF_HUNG = "Look for GPU errors in `dmesg`; the host may need a restart."
 
 class ToolFailed(Exception):
     """The message says what happened and what to do."""
+
+    def __init__(self, message: str, culprits: Sequence[Gpu] = ()) -> None:
+        super().__init__(message)
+        self.culprits = culprits
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,7 @@ class Output:
     def failure(self, cause: object) -> ToolFailed:
         """For output that could not be used. `cause` completes "its output ..."."""
         what = f"exited with code {self.exit_code}" if self.exit_code else f"gave output that {cause}"
-        said = " ".join((self.stderr.strip() or self.stdout)[:1000].split())[:200]
-        # Control characters would reach terminals and the database.
-        said = "".join(filter(str.isprintable, said))
+        said = printable((self.stderr.strip() or self.stdout)[:200])
         quote = f' It said: "{said}"' if said and (self.exit_code or self.stderr.strip()) else ""
         return ToolFailed(f"`{self.command}` {what}. Run it on the node, and check the GPU driver.{quote}")
 

@@ -59,7 +59,7 @@ _CURES = {
     Action.CHECK_HARDWARE: "Check the hardware.",
 }
 
-_XID = re.compile(rf"NVRM:\s+Xid\s+\((?:PCI:)?({PCI_ADDRESS})[^)\n]{{0,40}}\):\s+([0-9]{{1,4}})[, ](.*)")
+_XID = re.compile(rf"NVRM:\s+Xid\s+\((?:PCI:)?({PCI_ADDRESS})[^)\n]{{0,40}}\):\s+([0-9]{{1,4}})(?=[,\s])(.*)")
 _FALLEN = re.compile(rf"NVRM: GPU (?:at )?({PCI_ADDRESS}):? (?:GPU )?has fallen off the bus")
 _NEW_RECOVERY = re.compile(r"to 0x[0-9a-f]+ \(([^)]{1,60})\)")
 _KERNEL_LINE = re.compile(
@@ -75,6 +75,9 @@ def parse_xids(text: str) -> list[Xid]:
     if not _KERNEL_LINE.search(text):
         raise BadReport("has no line that looks like the kernel's")
     text = text.replace("\r", "\n")
+    last_line = text.rpartition("\n")[2]
+    if "NVRM: Xid" in last_line and not _XID.search(last_line):
+        raise BadReport("is cut off in the middle of an Xid")
     counts: Counter[tuple[str, int]] = Counter()
     last_message = {}
     for match in _XID.finditer(text):
