@@ -1,0 +1,126 @@
+"""A throwaway copy of this machine on Debian's kernel, for what the host's own kernel cannot show.
+
+The guest has only cgroup v2, and no network device. It sees the host's files read-only, under an overlay
+that lives in its memory, so a command may change anything.
+"""
+
+import lzma
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.rigs.components import ROOT, require, require_programs
+
+BOOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay"]
+
+# A real root mount, not a chroot: the kernel refuses user namespaces to a process inside one.
+INIT = """#!/busybox sh
+set -e
+/busybox mkdir -p /host /memory /new
+for module in /modules/*; do /busybox insmod $module; done
+/busybox mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
+/busybox mount -t tmpfs memory /memory
+/busybox mkdir /memory/upper /memory/work
+/busybox mount -t overlay -o lowerdir=/host,upperdir=/memory/upper,workdir=/memory/work root /new
+/busybox mount -t proc proc /new/proc
+/busybox mount -t sysfs sys /new/sys
+/busybox mount -t cgroup2 -o nsdelegate cgroup2 /new/sys/fs/cgroup
+/busybox mount -t devtmpfs dev /new/dev
+/busybox mount -t tmpfs -o mode=755 run /new/run
+/busybox mkdir /new/dev/pts /new/dev/shm /new/run/exchange
+/busybox mount -t devpts devpts /new/dev/pts
+/busybox mount -t tmpfs shm /new/dev/shm
+/busybox ln -s /proc/self/fd /new/dev/fd
+/busybox mount -t 9p -o trans=virtio,version=9p2000.L exchange /new/run/exchange
+/busybox ip link set lo up
+/busybox cp /busybox /new/run/busybox
+exec /busybox switch_root /new /bin/sh /run/exchange/main
+"""
+
+# This shell stays as process 1, and so reaps orphans as a real init does.
+MAIN = """cd {folder}
+env -i {environment} {command} </dev/null >/run/exchange/output 2>&1
+echo $? >/run/exchange/exit-code
+/run/busybox poweroff -f
+"""
+
+
+def run_in_guest(command, scratch, *, environment=None, timeout_seconds=600):
+    """Run as root, in the checkout. The result's `stdout` holds both streams."""
+    require(platform.machine() == "x86_64", "the guest runs this machine's programs, so it must be x86-64")
+    require_programs("qemu-system-x86_64", "busybox", "modprobe")
+    kernel, modules = _kernel()
+    exchange, console = scratch / "exchange", scratch / "console"
+    exchange.mkdir()
+    (exchange / "output").touch()
+    variables = {"PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", "HOME": "/root", "LANG": "C.UTF-8"}
+    (exchange / "main").write_text(
+        MAIN.format(
+            folder=shlex.quote(str(ROOT)),
+            environment=shlex.join(f"{k}={v}" for k, v in (variables | (environment or {})).items()),
+            command=shlex.join(map(str, command)),
+        )
+    )
+    qemu = [
+        *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
+        # Under nested virtualisation /dev/kvm may open and then hang.
+        *("-accel", "tcg", "-smp", "2", "-m", "2048", "-nic", "none"),
+        *("-kernel", kernel, "-initrd", _initramfs(modules, scratch), "-serial", f"file:{console}"),
+        *("-append", "console=ttyS0 quiet panic=-1 cgroup_no_v1=all mitigations=off"),
+        *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
+        *("-virtfs", f"local,path={exchange},mount_tag=exchange,security_model=none"),
+    ]
+    try:
+        ended = subprocess.run(qemu, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_seconds)
+        trouble = f"stopped before its command ended. {ended.stderr.decode()}"
+    except subprocess.TimeoutExpired:
+        trouble = f"did not finish within {timeout_seconds} s."
+    output, exit_code = _text(exchange / "output"), _text(exchange / "exit-code")
+    assert exit_code, f"The guest {trouble}\nConsole:\n{_text(console)}\nOutput:\n{output}"
+    return subprocess.CompletedProcess(command, int(exit_code), output)
+
+
+def _text(path):
+    return path.read_text(errors="replace") if path.exists() else ""
+
+
+def _kernel():
+    for kernel in sorted(Path("/boot").glob("vmlinuz-*"), reverse=True):
+        modules = Path("/lib/modules") / kernel.name.removeprefix("vmlinuz-")
+        if os.access(kernel, os.R_OK) and any(modules.glob("kernel/fs/9p/9p.ko*")):
+            return kernel, modules
+    return require(False, "no readable kernel with 9p is in /boot (Debian: linux-image-amd64)")
+
+
+def _initramfs(modules, scratch):
+    busybox = shutil.which("busybox")
+    dynamic = subprocess.run(["ldd", busybox], capture_output=True).returncode == 0
+    require(not dynamic, "busybox is not statically linked (Debian: busybox-static)")
+    tree = scratch / "initramfs"
+    (tree / "modules").mkdir(parents=True)
+    shutil.copy(busybox, tree / "busybox")
+    (tree / "init").write_text(INIT)
+    (tree / "init").chmod(0o755)
+    for order, module in enumerate(_in_load_order(modules)):
+        data = module.read_bytes()
+        (tree / f"modules/{order:02}.ko").write_bytes(
+            lzma.decompress(data) if module.suffix == ".xz" else data
+        )
+
+    names = "".join(f"{path.relative_to(tree)}\n" for path in sorted(tree.rglob("*")))
+    archive = scratch / "initramfs.cpio"
+    cpio = [busybox, "cpio", "-o", "-H", "newc"]
+    archive.write_bytes(subprocess.check_output(cpio, input=names.encode(), cwd=tree))
+    return archive
+
+
+def _in_load_order(modules):
+    plan = subprocess.check_output(
+        ["modprobe", "--show-depends", "--set-version", modules.name, "--all", *BOOT_MODULES],
+        env={"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"},
+        text=True,
+    )
+    return dict.fromkeys(Path(line.split()[1]) for line in plan.splitlines() if line.startswith("insmod "))
