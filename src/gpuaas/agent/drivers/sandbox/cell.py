@@ -1,0 +1,197 @@
+"""Making a cell, giving it its one workload, and taking it apart."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuaas.agent.drivers.sandbox import cgroups, devices, record, removal, supervisor, users, view
+from gpuaas.agent.drivers.sandbox.host import Host
+from gpuaas.agent.drivers.sandbox.network import Networks
+from gpuaas.agent.drivers.sandbox.processes import (
+    Process,
+    is_readable,
+    read_to_end,
+    readable,
+    released,
+    spawn,
+    uptime,
+)
+from gpuaas.wire.workloads import WorkloadSpec
+
+STEP_TIMEOUT_SECONDS = 60
+
+
+@dataclass
+class Cell:
+    folder: Path
+    entry: record.CellEntry
+    gate: socket.socket
+    supervisor: Process | None = None
+    helper: Process | None = None
+
+    def usable(self) -> bool:
+        parts = filter(None, (self.supervisor, self.helper))
+        return not is_readable(self.gate.fileno()) and all(part.running() for part in parts)
+
+
+async def prepare(host: Host, networks: Networks) -> Cell:
+    """Do all that does not depend on the workload. Raises OSError, and then leaves nothing."""
+    folder = host.cells / secrets.token_hex(8)
+    with contextlib.ExitStack() as handed_over:
+        uid, descriptors = users.UID_WITHOUT_ROOT, {}
+        if host.ids:
+            uid, lease = users.lease(host.ids)
+            descriptors[supervisor.UID_LEASE] = handed_over.enter_context(lease).fileno()
+        gate, far_end = socket.socketpair()
+        descriptors[supervisor.GATE] = handed_over.enter_context(far_end).fileno()
+        entry = record.CellEntry(
+            boot_id=host.boot_id, uid=uid, cgroups=cgroups.plan(host.cgroups, folder.name)
+        )
+        cell = Cell(folder, entry, gate)
+        try:
+            async with asyncio.timeout(STEP_TIMEOUT_SECONDS):
+                await _build(cell, host, networks, descriptors, handed_over)
+        except BaseException:
+            handed_over.close()
+            await discard(cell, networks)
+            raise
+    return cell
+
+
+async def _build(
+    cell: Cell, host: Host, networks: Networks, descriptors: dict[int, int], handed_over: contextlib.ExitStack
+) -> None:
+    def hand_over(number: int, fd: int) -> None:
+        descriptors[number] = fd
+        handed_over.callback(os.close, fd)
+
+    folder, uid = cell.folder, cell.entry.uid
+    if host.slirp4netns:
+        user_namespace, network_namespace = await networks.create(folder.name)
+        hand_over(supervisor.USER_NAMESPACE, user_namespace)
+        hand_over(supervisor.NETWORK_NAMESPACE, network_namespace)
+    folder.mkdir(mode=0o700)
+    record.append(folder, "cell", cell.entry)
+    record.write(folder / "output", b"")
+    cgroups.create(cell.entry.cgroups)
+    for fifo in ("starting", "alive"):
+        os.mkfifo(folder / fifo, 0o600)
+    for private in ("home", "tmp"):
+        (folder / private).mkdir(mode=0o700)
+        if host.ids:
+            os.chown(folder / private, uid, uid)
+    hand_over(supervisor.ALIVE, os.open(folder / "alive", os.O_RDWR))
+    hand_over(supervisor.ERRORS, os.open(folder / "errors", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
+    output_reader, output_writer = os.pipe()
+    hand_over(supervisor.OUTPUT_READER, output_reader)
+    hand_over(supervisor.OUTPUT_WRITER, output_writer)
+    if host.ids:
+        # Writing to /dev/stdout opens the pipe anew, which only its owner may do.
+        os.fchown(output_writer, uid, uid)
+
+    helper_ready, announce = os.pipe()
+    try:
+        hand_over(supervisor.HELPER_READY, announce)
+        script = supervisor.script(host, cell.entry.cgroups)
+        cell.supervisor = spawn([host.shell, "-c", script, "gpuaas-supervisor", str(folder)], descriptors)
+        handed_over.close()
+        networked = await read_to_end(helper_ready)
+    finally:
+        os.close(helper_ready)
+    await readable(cell.gate.fileno())
+    if not cell.gate.recv(1) or (host.slirp4netns and not networked):
+        raise OSError(complaint(folder))
+    if pid := record.read(folder).helper_pid:
+        cell.helper = Process(pid, uptime())
+        networks.attach(folder.name, cell.helper)
+
+
+def open_gate(cell: Cell, host: Host, spec: WorkloadSpec, script: bytes, device_files: Sequence[str]) -> None:
+    """The last step commits: before it the command cannot run, and after it the command needs no agent."""
+    assert cell.supervisor
+    folder = cell.folder
+    groups = devices.groups(device_files, own_uid=host.ids is not None)
+    cgroups.limit(cell.entry.cgroups, cpu_millis=spec.cpu_millis, memory_mib=spec.memory_mib)
+    etc = view.etc_files(host, spec, cell.entry.uid, groups)
+    for name, text in etc.items():
+        record.write(folder / name, text.encode(), 0o644)
+    record.write(folder / "arguments", view.arguments(host, spec, device_files, list(etc)))
+    record.write(folder / "start", script)
+    offset = uptime() - float(Path("/proc/uptime").read_bytes().split()[0])
+    claim = record.Claim(
+        workload_id=spec.id,
+        max_seconds=spec.max_seconds,
+        groups=groups,
+        supervisor=cell.supervisor,
+        helper=cell.helper,
+        unix_time=time.time(),
+        uptime_offset=offset if abs(offset) > 1 else 0,
+    )
+    record.append(folder, "claim", claim)
+    option = f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"
+    cell.gate.send(f"{option}\n".encode(), socket.MSG_NOSIGNAL)
+    cell.gate.close()
+
+
+async def discard(cell: Cell, networks: Networks) -> None:
+    """Undo a cell whose command did not run."""
+    cell.gate.close()
+    networks.release(cell.folder.name)
+    await demolish(cell.folder, cell.supervisor)
+
+
+async def demolish(folder: Path, parent: Process | None) -> None:
+    """Remove a cell and its record. Raises OSError if something is left."""
+    entry = record.read(folder).cell
+    if parent:
+        with contextlib.suppress(TimeoutError):
+            # It usually is on its way out, and then it leaves no orphans.
+            await asyncio.wait_for(parent.gone(), 1)
+        kill_all(parent)
+    async with asyncio.timeout(STEP_TIMEOUT_SECONDS):
+        await released(folder / "alive")
+        if parent:
+            await parent.gone()
+    await remove_cgroups(entry.cgroups if entry else [])
+    await removal.empty(folder, keep=["record"])
+    (folder / "record").unlink(missing_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        folder.rmdir()
+
+
+def kill_all(parent: Process) -> None:
+    """Kill a supervisor with its helpers. Its process group cannot be another's while it lives."""
+    if parent.running():
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(parent.pid, signal.SIGKILL)
+
+
+async def remove_cgroups(groups: Sequence[cgroups.Cgroup]) -> None:
+    # A killed process closes its files a moment before it leaves its cgroup.
+    for pause in (0.001, 0.01, 0.1, 0.5, 1, 3):
+        try:
+            return cgroups.remove(groups)
+        except OSError:
+            await asyncio.sleep(pause)
+    return cgroups.remove(groups)
+
+
+def complaint(folder: Path) -> str:
+    """What the supervisor, the network helper or bubblewrap last said."""
+    try:
+        lines = (folder / "errors").read_text(errors="replace").splitlines()
+    except FileNotFoundError:
+        lines = []
+    said = [
+        line
+        for line in lines
+        if line and not line.startswith(("sent tapfd", "received tapfd", "WARNING", "exitfd", "do_slirp is"))
+    ]
+    return "; ".join(said[-3:]) or "Its processes ended without a message, as when they run out of memory"

@@ -1,0 +1,212 @@
+import asyncio
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import structlog
+
+from gpuaas.agent.drivers.base import CleanupFailed, Driver, StartFailed, Workload
+from gpuaas.agent.drivers.sandbox import cell, cgroups, devices, fences, launch, record
+from gpuaas.agent.drivers.sandbox.host import Host
+from gpuaas.agent.drivers.sandbox.network import Networks
+from gpuaas.agent.drivers.sandbox.pool import Pool
+from gpuaas.agent.drivers.sandbox.processes import Process, released
+from gpuaas.agent.drivers.sandbox.survey import survey, with_network
+from gpuaas.agent.drivers.sandbox.workload import Sandbox
+from gpuaas.wire.hardware import Fence, Gpu
+from gpuaas.wire.problem import Problem
+from gpuaas.wire.workloads import WorkloadSpec
+
+log = structlog.get_logger()
+
+_TRIAL = WorkloadSpec(
+    id="trial", name="trial", command=["true"], env={}, gpu_ids=[], cpu_millis=1000, memory_mib=128
+)
+
+
+async def open_sandbox_driver(state_dir: Path, *, hidden: Sequence[Path] = ()) -> Driver:
+    """`state_dir` is the driver's own folder. No sandbox sees it, the operator's home, or `hidden`."""
+    async with contextlib.AsyncExitStack() as resources:
+        try:
+            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            state_dir = state_dir.resolve()
+            resources.callback(os.close, _lock(state_dir))
+            host = await survey(state_dir, hidden)
+            resources.callback(cgroups.tear_down, host.cgroups)
+            networks = Networks(host.ids[0] if host.ids else None)
+            resources.push_async_callback(networks.close)
+            driver = SandboxDriver(host, networks)
+            await driver.find_workloads()
+            await driver.try_out()
+        except OSError as error:
+            raise Problem(f"Cannot set up sandboxes in {state_dir}: {error}") from error
+        driver.resources = resources.pop_all()
+    return driver
+
+
+class SandboxDriver:
+    def __init__(self, host: Host, networks: Networks) -> None:
+        self.fences: Sequence[Fence] = ()
+        self.resources = contextlib.AsyncExitStack()
+        self._host = host
+        self._networks = networks
+        self._pool = Pool(host, networks)
+        self._workloads: dict[str, Sandbox] = {}
+        self._starting: dict[str, asyncio.Task[Sandbox]] = {}
+
+    async def recover(self) -> Sequence[Workload]:
+        return list(self._workloads.values())
+
+    async def start(self, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Workload:
+        if spec.id in self._workloads:
+            return self._workloads[spec.id]
+        if spec.id not in self._starting:
+            self._starting[spec.id] = asyncio.create_task(self._start_and_refill(spec, gpus))
+        # A cancelled caller must not leave a command running that nothing knows of.
+        return await asyncio.shield(self._starting[spec.id])
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._starting.values(), return_exceptions=True)
+        try:
+            await self._pool.close()
+        finally:
+            await self.resources.aclose()
+
+    async def find_workloads(self) -> None:
+        """Take over what the last agent left, and undo the cells in which no command ran."""
+        found = await asyncio.gather(*map(self._recover, self._host.cells.iterdir()))
+        await self._networks.adopt(
+            {
+                sandbox.output.parent.name: (sandbox.init, sandbox.helper)
+                for sandbox in found
+                if sandbox and sandbox.init and sandbox.helper and sandbox.helper.running()
+            }
+        )
+
+    async def try_out(self) -> None:
+        """Run a command with outbound network, and failing that, without."""
+        no_network = None
+        try:
+            networked = await with_network(self._host)
+            await self._trial(networked)
+            self._host = networked
+        except Problem as problem:
+            no_network = str(problem)
+        except StartFailed as failure:
+            no_network = (
+                f"{failure.reason} Outbound network needs user namespaces, and a kernel with nf_tables "
+                "and nft_reject_inet."
+            )
+        if no_network:
+            try:
+                await self._trial(self._host)
+            except StartFailed as failure:
+                raise Problem(f"{failure.reason} {fences.advice()}") from None
+        self.fences = fences.describe(self._host, no_network)
+        self._pool.refill()
+
+    async def _trial(self, host: Host) -> None:
+        self._pool = Pool(host, self._networks)
+        sandbox = await self._start(host, _TRIAL, ())
+        outcome = await sandbox.wait()
+        try:
+            await sandbox.clean()
+        except CleanupFailed as error:
+            raise Problem(f"A trial sandbox could not be removed. {error}") from error
+        sandbox.forget()
+        if outcome.code != 0:
+            raise StartFailed("sandbox_failed", f"In a trial sandbox, `true` ended with {outcome.code}.")
+
+    async def _start_and_refill(self, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Sandbox:
+        try:
+            return await self._start(self._host, spec, gpus)
+        finally:
+            del self._starting[spec.id]
+            self._pool.refill()
+
+    async def _start(self, host: Host, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Sandbox:
+        script = launch.script(spec, gpus)
+        try:
+            device_files = await devices.files(gpus)
+            chosen = await self._pool.take()
+        except OSError as error:
+            raise _sandbox_failed(error) from error
+        try:
+            self._networks.refresh()
+            cell.open_gate(chosen, host, spec, script, device_files)
+        except OSError as error:
+            failure = _sandbox_failed(error)
+        else:
+            facts = await _settled(chosen.folder, chosen.supervisor)
+            if facts.started_at is not None and facts.failed is None:
+                return self._remember(chosen.folder, facts)
+            failure = (
+                _sandbox_failed(cell.complaint(chosen.folder))
+                if facts.failed is None
+                else launch.not_started(spec, facts.failed)
+            )
+        with _logging_leftovers(chosen.folder):
+            await cell.discard(chosen, self._networks)
+        raise failure
+
+    async def _recover(self, folder: Path) -> Sandbox | None:
+        facts = record.read(folder)
+        parent = None
+        if facts.cell and facts.claim:
+            this_boot = facts.cell.boot_id == self._host.boot_id
+            if this_boot:
+                parent = facts.claim.supervisor
+                facts = await _settled(folder, parent)
+            # A power cut may have lost the line that says so, and a second run is worse than none.
+            may_have_run = facts.started_at is not None or not (this_boot or facts.ended)
+            wanted = not facts.forgotten and facts.claim and facts.claim.workload_id != _TRIAL.id
+            if may_have_run and facts.failed is None and wanted:
+                return self._remember(folder, facts)
+        with _logging_leftovers(folder):
+            await cell.demolish(folder, parent)
+        return None
+
+    def _remember(self, folder: Path, facts: record.Record) -> Sandbox:
+        sandbox = Sandbox(folder, facts, self._host.boot_id, self._networks, self._forget)
+        self._workloads[sandbox.id] = sandbox
+        return sandbox
+
+    def _forget(self, workload_id: str) -> None:
+        self._workloads.pop(workload_id, None)
+
+
+async def _settled(folder: Path, parent: Process | None) -> record.Record:
+    """The record, once it is certain whether the command started."""
+    try:
+        async with asyncio.timeout(cell.STEP_TIMEOUT_SECONDS):
+            await released(folder / "starting")
+    except TimeoutError:
+        if parent:
+            cell.kill_all(parent)
+            await parent.gone()
+    return record.read(folder)
+
+
+def _lock(state_dir: Path) -> int:
+    fd = os.open(state_dir, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        raise Problem(f"Another agent is using {state_dir}. Stop it, or use another folder.") from None
+    return fd
+
+
+def _sandbox_failed(cause: OSError | str) -> StartFailed:
+    return StartFailed("sandbox_failed", f"The sandbox could not be set up: {str(cause) or 'it timed out'}.")
+
+
+@contextlib.contextmanager
+def _logging_leftovers(folder: Path) -> Iterator[None]:
+    """No command ran there, so nothing is at risk, and the next driver tries again."""
+    try:
+        yield
+    except OSError as error:
+        log.warning("could not remove an unused sandbox", folder=str(folder), error=str(error))

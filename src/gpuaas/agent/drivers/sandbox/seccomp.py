@@ -1,0 +1,71 @@
+"""A system call filter for the ways out that namespaces leave open.
+
+The kernel's keyrings and vsock belong to no namespace, and io_uring could open a vsock unseen. A user
+namespace would give the workload capabilities, and with them much of the kernel to attack. Docker's default
+profile refuses the same calls.
+"""
+
+import errno
+import os
+import socket
+import struct
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class _Abi:
+    audit_arch: int
+    keyrings: tuple[int, ...]
+    clone_and_unshare: tuple[int, ...]
+    socket: int
+
+
+_ABIS = {
+    "x86_64": _Abi(0xC000003E, keyrings=(248, 249, 250), clone_and_unshare=(56, 272), socket=41),
+    "aarch64": _Abi(0xC00000B7, keyrings=(217, 218, 219), clone_and_unshare=(220, 97), socket=198),
+}
+_IO_URING_SETUP = 425
+# A filter cannot read its flags. The C library falls back to clone.
+_CLONE3 = 435
+_X32_BIT = 0x4000_0000
+_CLONE_NEWUSER = 0x1000_0000
+
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_NUMBER, _ARCH, _FIRST_ARGUMENT = 0, 4, 16
+_ALLOW, _FAIL_WITH, _KILL = 0x7FFF_0000, 0x0005_0000, 0x8000_0000
+
+
+def program() -> bytes | None:
+    """Classic BPF, as `bwrap --seccomp` takes it. None on an architecture whose numbers are not listed."""
+    abi = _ABIS.get(os.uname().machine)
+    if abi is None:
+        return None
+    absent = _step(_RETURN, _FAIL_WITH | errno.ENOSYS)
+    steps = [
+        _step(_LOAD, _ARCH),
+        _step(_IF_EQUAL, abi.audit_arch, skip_if_true=1),
+        _step(_RETURN, _KILL),
+        _step(_LOAD, _NUMBER),
+        _step(_IF_ANY_BIT, _X32_BIT, skip_if_false=1),
+        absent,
+    ]
+    for number in (*abi.keyrings, _IO_URING_SETUP, _CLONE3):
+        steps += [_step(_IF_EQUAL, number, skip_if_false=1), absent]
+    for number in abi.clone_and_unshare:
+        steps += _refuse(number, _IF_ANY_BIT, _CLONE_NEWUSER)
+    steps += _refuse(abi.socket, _IF_EQUAL, socket.AF_VSOCK)
+    return b"".join([*steps, _step(_RETURN, _ALLOW)])
+
+
+def _refuse(number: int, test: int, first_argument: int) -> list[bytes]:
+    return [
+        _step(_IF_EQUAL, number, skip_if_false=4),
+        _step(_LOAD, _FIRST_ARGUMENT),
+        _step(test, first_argument, skip_if_false=1),
+        _step(_RETURN, _FAIL_WITH | errno.EPERM),
+        _step(_RETURN, _ALLOW),
+    ]
+
+
+def _step(code: int, value: int, *, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", code, skip_if_true, skip_if_false, value)

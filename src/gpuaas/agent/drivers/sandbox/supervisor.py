@@ -1,0 +1,84 @@
+"""The shell that outlives the agent: it starts a cell's processes, relays the output and records the end.
+
+It is a shell because that starts in half a millisecond and is on every machine. No tenant's text reaches it.
+
+    supervisor ─┬─ relay         copies the output pipe to the log
+                ├─ slirp4netns   exits when the output pipe closes
+                └─ bwrap ── init ── shell, which becomes the command
+
+Until the agent writes a line to the gate, nothing of a workload exists. If the gate closes first, because the
+agent has gone, the supervisor removes the cell. The sandbox dies with the supervisor.
+"""
+
+import shlex
+
+from gpuaas.agent.drivers.sandbox import network, users
+from gpuaas.agent.drivers.sandbox.cgroups import Cgroup
+from gpuaas.agent.drivers.sandbox.host import Host
+
+# The descriptors that it starts with. The script uses these numbers, and a shell can name only 0 to 9.
+GATE, HELPER_READY, ERRORS, OUTPUT_READER, OUTPUT_WRITER = 0, 1, 2, 3, 4
+ALIVE, NETWORK_NAMESPACE, USER_NAMESPACE, UID_LEASE = 6, 7, 8, 9
+
+
+def script(host: Host, cgroups: list[Cgroup]) -> str:
+    """The cell's folder is its first argument."""
+    join = _join(cgroups)
+    remove_cgroups = shlex.join(["rmdir", *(cgroup.path for cgroup in cgroups)]) if cgroups else ":"
+    filter_file = shlex.quote(str(host.seccomp or "/dev/null"))
+    return f"""\
+cd "$1" || exit
+{_join(host.cgroups.keepers)}
+until cat; do sleep 1; done <&3 >>output 4>&- 7<&- 8<&- &
+{_helper(host, join)}
+exec >/dev/null 3<&-
+(
+    {join}
+    exec 5<>starting
+    echo >&0
+    read -r groups || exit
+    exec {_sandbox(host)} <start >&4 3<arguments 4>>record 6>>record 9<{filter_file}
+)
+code=$?
+read -r now _ </proc/uptime
+echo "ended [$code, $now]" >>record
+exec <&- 4>&- 7<&- 8<&-
+wait
+[ -e start ] || {{ {remove_cgroups} && rm -rf "$1"; }}
+"""
+
+
+def _join(cgroups: list[Cgroup]) -> str:
+    return "; ".join(f"echo 0 >{shlex.quote(cgroup.entrance)} || exit" for cgroup in cgroups)
+
+
+def _helper(host: Host, join: str) -> str:
+    if host.slirp4netns is None or host.nsenter is None:
+        return ""
+    enter = [host.nsenter, f"--user=/proc/self/fd/{USER_NAMESPACE}"]
+    if host.ids is None:
+        enter.append("--preserve-credentials")
+    helper = network.helper_command(
+        host.slirp4netns, namespace_fd=NETWORK_NAMESPACE, ready_fd=4, exit_fd=OUTPUT_READER
+    )
+    return f"""\
+(
+    {join}
+    exec {shlex.join([*enter, *helper])} 4>&1 >/dev/null 9<&-
+) &
+echo "helper $!" >>record"""
+
+
+def _sandbox(host: Host) -> str:
+    """Root's bubblewrap stays root to reach the cell's folder. The first program inside gives that up."""
+    words = []
+    if host.slirp4netns and host.nsenter:
+        words += [host.nsenter, f"--net=/proc/self/fd/{NETWORK_NAMESPACE}"]
+        if host.ids is None:
+            words += ["--preserve-credentials", f"--user=/proc/self/fd/{USER_NAMESPACE}"]
+    words += [host.bwrap, "--args", "3", "--info-fd", "6", *(["--seccomp", "9"] if host.seccomp else [])]
+    shell = shlex.join([host.shell, "-s"])
+    if host.setpriv is None:
+        return f"{shlex.join(words)} {shell}"
+    words += [*host.setpriv, f"--reuid={users.NAME}", f"--regid={users.NAME}"]
+    return f'{shlex.join(words)} "$groups" {shell}'

@@ -1,0 +1,133 @@
+"""What a workload sees, as arguments to bubblewrap. Relative paths are in the cell's folder."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpuaas.agent.drivers.sandbox import firewall, users
+from gpuaas.agent.drivers.sandbox.host import Host
+from gpuaas.wire.workloads import WorkloadSpec
+
+SYSTEM_FOLDERS = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+
+_OVERFLOW_ID = 65534
+_MAXIMUM_SYMLINKS = 40
+
+
+def arguments(host: Host, spec: WorkloadSpec, device_files: Sequence[str], etc: Sequence[str]) -> bytes:
+    words = [
+        *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+        *([] if host.slirp4netns else ["--unshare-net"]),
+        *("--die-with-parent", "--new-session", "--clearenv", "--chdir", "/", "--hostname", hostname(spec)),
+        *_identity(host),
+        # Each mount makes bubblewrap reread the mount table, so those that bring many others come last.
+        *_system_folders(),
+        *(word for name in etc for word in _replace(name)),
+        *_masks(host.hidden),
+        *("--dir", "/home", "--bind", "home", users.HOME, "--bind", "tmp", "/tmp"),
+        *("--dir", "/run", "--dir", "/var", "--symlink", "/tmp", "/var/tmp", "--symlink", "/run", "/var/run"),
+        *("--proc", "/proc", "--dev", "/dev"),
+        *("--perms", "1777", "--size", str(spec.memory_mib << 20), "--tmpfs", "/dev/shm"),
+        *(word for file in device_files for word in (*_parents(file), "--dev-bind", file, file)),
+        # CUDA and ROCm read the topology from /sys. The cgroups below it would show other allocations.
+        *("--ro-bind", "/sys", "/sys", "--tmpfs", "/sys/fs"),
+        *("--remount-ro", "/"),
+    ]
+    return b"".join(os.fsencode(word) + b"\0" for word in words)
+
+
+def etc_files(host: Host, spec: WorkloadSpec, uid: int, groups: Sequence[int]) -> dict[str, str]:
+    """The files of /etc that a sandbox has its own copy of."""
+    name = hostname(spec)
+    login_shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
+    address = firewall.SANDBOX_ADDRESS if host.slirp4netns else "127.0.1.1"
+    files = {
+        "passwd": "root:x:0:0::/root:/bin/false\n"
+        f"{users.NAME}:x:{uid}:{uid}::{users.HOME}:{login_shell}\n"
+        f"nobody:x:{_OVERFLOW_ID}:{_OVERFLOW_ID}::/:/bin/false\n",
+        "group": f"root:x:0:\n{users.NAME}:x:{uid}:\nnogroup:x:{_OVERFLOW_ID}:\n"
+        + "".join(f"gpu{gid}:x:{gid}:{users.NAME}\n" for gid in groups),
+        "hosts": f"127.0.0.1 localhost\n::1 localhost\n{address} {name}\n{_named_hosts()}",
+    }
+    if host.slirp4netns:
+        settings = [
+            line for line in _lines("/etc/resolv.conf") if line.startswith(("search", "domain", "options"))
+        ]
+        files["resolv.conf"] = "\n".join([f"nameserver {firewall.RESOLVER}", *settings, ""])
+    return files
+
+
+def hostname(spec: WorkloadSpec) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", spec.name)[:63] or "sandbox"
+
+
+def _identity(host: Host) -> list[str]:
+    if host.ids is None:
+        uid = str(users.UID_WITHOUT_ROOT)
+        return ["--unshare-user", "--uid", uid, "--gid", uid, "--cap-drop", "ALL"]
+    for_setpriv = ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP")
+    return ["--cap-drop", "ALL", *(word for name in for_setpriv for word in ("--cap-add", name))]
+
+
+def _system_folders() -> Iterator[str]:
+    for folder in map(Path, SYSTEM_FOLDERS):
+        if folder.is_symlink() and _is_shown(target := folder.resolve()):
+            yield from ("--symlink", str(target), str(folder))
+        elif folder.is_dir():
+            yield from ("--ro-bind", str(folder), str(folder))
+
+
+def _replace(name: str) -> list[str]:
+    """A mount cannot cover a symlink, such as systemd's resolv.conf, so it goes where the link leads."""
+    path = Path("/etc", name)
+    for _ in range(_MAXIMUM_SYMLINKS):
+        if not _is_shown(path):
+            # The sandbox's /var/run is a link, as the host's is.
+            return [*_parents(target := re.sub("^/var/run/", "/run/", str(path))), "--ro-bind", name, target]
+        if not path.is_symlink():
+            break
+        path = Path(os.path.normpath(path.parent / path.readlink()))
+    return ["--ro-bind", name, str(path)] if path.exists() else []
+
+
+def _masks(hidden: Sequence[Path]) -> Iterator[str]:
+    covered: list[Path] = []
+    for path in sorted(place for secret in hidden for place in _places(secret)):
+        if any(path.is_relative_to(parent) for parent in covered) or not os.access(path, os.F_OK):
+            continue
+        covered.append(path)
+        if path.is_dir():
+            yield from ("--tmpfs", str(path), "--remount-ro", str(path))
+        else:
+            yield from ("--ro-bind", os.devnull, str(path))
+
+
+def _places(path: Path) -> Iterator[Path]:
+    """Where a real path shows up inside. A system folder may be a link, as in /opt -> /var/opt."""
+    if _is_shown(path):
+        yield path
+    for folder in map(Path, SYSTEM_FOLDERS):
+        if folder.is_symlink() and not _is_shown(target := folder.resolve()) and path.is_relative_to(target):
+            yield folder / path.relative_to(target)
+
+
+def _parents(file: str) -> list[str]:
+    """Left to itself, bubblewrap would make them with a mode that shuts the workload out."""
+    return ["--dir", str(Path(file).parent)]
+
+
+def _is_shown(path: Path) -> bool:
+    return len(path.parts) > 1 and f"/{path.parts[1]}" in SYSTEM_FOLDERS
+
+
+def _named_hosts() -> str:
+    """Clusters often name their mirrors and stores only here."""
+    return "".join(f"{line}\n" for line in _lines("/etc/hosts") if not line.startswith(("127.", "::1", "#")))
+
+
+def _lines(file: str) -> list[str]:
+    try:
+        return Path(file).read_text(errors="replace").splitlines()
+    except OSError:
+        return []

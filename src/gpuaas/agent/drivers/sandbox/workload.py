@@ -1,0 +1,166 @@
+"""A started workload. It acts on its record alone, so a recovered one behaves as a fresh one does."""
+
+import asyncio
+import contextlib
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from gpuaas.agent.drivers.base import CleanupFailed, Exit
+from gpuaas.agent.drivers.sandbox import cell, cgroups, record, removal
+from gpuaas.agent.drivers.sandbox.network import Networks
+from gpuaas.agent.drivers.sandbox.processes import Process, released, uptime
+from gpuaas.agent.drivers.sandbox.record import UPTIME_RESOLUTION_SECONDS, Record
+
+_KEPT = ("record", "output")
+
+
+class Sandbox:
+    def __init__(
+        self,
+        folder: Path,
+        facts: Record,
+        boot_id: str,
+        networks: Networks,
+        forgotten: Callable[[str], object],
+    ) -> None:
+        assert facts.cell and facts.claim
+        self._folder = folder
+        self._claim = facts.claim
+        self._networks = networks
+        self._forgotten = forgotten
+        self._exit = facts.exit
+        self._cleaning = asyncio.Lock()
+        self._clean = False
+        self._started_at = None if facts.started_at is None else _refine(facts.started_at)
+        self._this_boot = facts.cell.boot_id == boot_id
+        self._cgroups = facts.cell.cgroups
+        self.helper = facts.claim.helper
+        self.init: Process | None = None
+        if self._this_boot and facts.init_pid and facts.started_at is not None:
+            self.init = Process(facts.init_pid, facts.started_at + UPTIME_RESOLUTION_SECONDS / 2)
+
+    @property
+    def id(self) -> str:
+        return self._claim.workload_id
+
+    @property
+    def max_seconds(self) -> int | None:
+        return self._claim.max_seconds
+
+    @property
+    def output(self) -> Path:
+        return self._folder / "output"
+
+    def age_seconds(self) -> float:
+        if self._this_boot and self._started_at is not None:
+            return uptime() - self._started_at
+        return max(0, time.time() - self._claim.unix_time)
+
+    async def wait(self) -> Exit:
+        if self._exit is None:
+            await released(self._folder / "alive")
+            if self._this_boot:
+                await self._claim.supervisor.gone()
+        if self._exit is None:
+            self._exit = self._outcome()
+            # The cgroup that knows of a kill for memory is about to go. A full disk must not hide the end.
+            with contextlib.suppress(OSError):
+                record.append(self._folder, "exit", self._exit)
+        return self._exit
+
+    async def stop(self, grace_seconds: float) -> None:
+        if self._exit is not None or self.init is None:
+            return
+        if command := _command(self.init):
+            command.send(signal.SIGTERM)
+        if not await self._ends_within(grace_seconds):
+            # The kernel kills a pid namespace with its init.
+            self.init.send(signal.SIGKILL)
+            await self._ends_within(cell.STEP_TIMEOUT_SECONDS)
+
+    async def clean(self) -> None:
+        async with self._cleaning:
+            if self._clean:
+                return
+            try:
+                await self._end_processes()
+                self._networks.release(self._folder.name)
+                await cell.remove_cgroups(self._cgroups)
+                await removal.empty(self._folder, keep=_KEPT)
+            except TimeoutError:
+                raise CleanupFailed(
+                    "A process of the workload does not die. It may be stuck in a GPU driver: "
+                    "check the kernel log, and reset the GPU or restart the node."
+                ) from None
+            except OSError as error:
+                raise CleanupFailed(f"Could not remove what the workload left: {error}") from error
+            self._clean = True
+
+    def forget(self) -> None:
+        self._forgotten(self.id)
+        with contextlib.suppress(FileNotFoundError):
+            if self._clean:
+                (self._folder / "record").unlink()
+                self.output.unlink(missing_ok=True)
+                self._folder.rmdir()
+            else:
+                # The next driver on this folder needs the record to remove the rest.
+                record.append(self._folder, "forgotten", True)
+                self.output.unlink()
+
+    async def _end_processes(self) -> None:
+        if self.init and self._exit is None:
+            self.init.send(signal.SIGKILL)
+        async with asyncio.timeout(cell.STEP_TIMEOUT_SECONDS):
+            await self.wait()
+            if self.init:
+                # An init ends only after every other process of its namespace has.
+                self.init.send(signal.SIGKILL)
+                await self.init.gone()
+
+    async def _ends_within(self, seconds: float) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                await self.wait()
+        except TimeoutError:
+            return False
+        return True
+
+    def _outcome(self) -> Exit:
+        ended = record.read(self._folder).ended
+        if ended is None or self._started_at is None:
+            return Exit(None, None)
+        code, ended_at = ended
+        ran_seconds = max(0, _refine(ended_at + self._claim.uptime_offset) - self._started_at)
+        return Exit(code, ran_seconds, out_of_memory=code != 0 and cgroups.killed_for_memory(self._cgroups))
+
+
+def _refine(reading: float) -> float:
+    """A shell's reading of /proc/uptime is rounded down. If it was taken just now, our clock is closer."""
+    now = uptime()
+    return (
+        now if reading <= now < reading + UPTIME_RESOLUTION_SECONDS else reading + UPTIME_RESOLUTION_SECONDS
+    )
+
+
+def _command(init: Process) -> Process | None:
+    """The process with pid 2 inside. Init's other children are orphans that it adopted."""
+    seen_at = uptime()
+    with contextlib.suppress(OSError, psutil.Error):
+        try:
+            children = [
+                int(pid) for pid in Path(f"/proc/{init.pid}/task/{init.pid}/children").read_text().split()
+            ]
+        except FileNotFoundError:
+            children = [child.pid for child in psutil.Process(init.pid).children()]
+        for pid in children:
+            with contextlib.suppress(OSError):
+                status = Path(f"/proc/{pid}/status").read_bytes().splitlines()
+                inner_pid = next(line for line in status if line.startswith(b"NSpid:")).split()[-1]
+                if inner_pid == b"2" and init.running():
+                    return Process(pid, seen_at)
+    return None
