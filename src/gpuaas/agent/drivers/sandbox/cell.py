@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuaas.agent.drivers.sandbox import cgroups, devices, record, removal, supervisor, users, view
+from gpuaas.agent.drivers.sandbox import cgroups, devices, files, record, removal, supervisor, users, view
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
 from gpuaas.agent.drivers.sandbox.processes import (
@@ -79,16 +79,16 @@ async def _build(
         hand_over(supervisor.NETWORK_NAMESPACE, network_namespace)
     folder.mkdir(mode=0o700)
     record.append(folder, "cell", cell.entry)
-    record.write(folder / "output", b"")
+    files.append(f"{folder}/output", b"")
     cgroups.create(cell.entry.cgroups)
     for fifo in ("starting", "alive"):
-        os.mkfifo(folder / fifo, 0o600)
+        os.mkfifo(f"{folder}/{fifo}", 0o600)
     for private in ("home", "tmp"):
         (folder / private).mkdir(mode=0o700)
         if host.ids:
-            os.chown(folder / private, uid, uid)
-    hand_over(supervisor.ALIVE, os.open(folder / "alive", os.O_RDWR))
-    hand_over(supervisor.ERRORS, os.open(folder / "errors", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
+            os.chown(f"{folder}/{private}", uid, uid)
+    hand_over(supervisor.ALIVE, os.open(f"{folder}/alive", os.O_RDWR))
+    hand_over(supervisor.ERRORS, os.open(f"{folder}/errors", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
     output_reader, output_writer = os.pipe()
     hand_over(supervisor.OUTPUT_READER, output_reader)
     hand_over(supervisor.OUTPUT_WRITER, output_writer)
@@ -121,10 +121,10 @@ def open_gate(cell: Cell, host: Host, spec: WorkloadSpec, script: bytes, device_
     cgroups.limit(cell.entry.cgroups, cpu_millis=spec.cpu_millis, memory_mib=spec.memory_mib)
     etc = view.etc_files(host, spec, cell.entry.uid, groups)
     for name, text in etc.items():
-        record.write(folder / name, text.encode(), 0o644)
-    record.write(folder / "arguments", view.arguments(host, spec, device_files, list(etc)))
-    record.write(folder / "start", script)
-    offset = uptime() - float(Path("/proc/uptime").read_bytes().split()[0])
+        files.append(f"{folder}/{name}", os.fsencode(text), public=True)
+    files.append(f"{folder}/arguments", view.arguments(host, spec, device_files, list(etc)))
+    files.append(f"{folder}/start", script)
+    offset = uptime() - float(files.read("/proc/uptime").split()[0])
     claim = record.Claim(
         workload_id=spec.id,
         max_seconds=spec.max_seconds,
@@ -156,7 +156,7 @@ async def demolish(folder: Path, parent: Process | None) -> None:
             await asyncio.wait_for(parent.gone(), 1)
         kill_all(parent)
     async with asyncio.timeout(STEP_TIMEOUT_SECONDS):
-        await released(folder / "alive")
+        await released(f"{folder}/alive")
         if parent:
             await parent.gone()
     await remove_cgroups(entry.cgroups if entry else [])

@@ -21,6 +21,7 @@ from gpuaas.wire.workloads import WorkloadSpec
 
 log = structlog.get_logger()
 
+_CELLS_KEPT_READY = 4
 _TRIAL = WorkloadSpec(
     id="trial", name="trial", command=["true"], env={}, gpu_ids=[], cpu_millis=1000, memory_mib=128
 )
@@ -52,7 +53,7 @@ class SandboxDriver:
         self.resources = contextlib.AsyncExitStack()
         self._host = host
         self._networks = networks
-        self._pool = Pool(host, networks)
+        self._pool = Pool(host, networks, size=0)
         self._workloads: dict[str, Sandbox] = {}
         self._starting: dict[str, asyncio.Task[Sandbox]] = {}
 
@@ -63,7 +64,8 @@ class SandboxDriver:
         if spec.id in self._workloads:
             return self._workloads[spec.id]
         if spec.id not in self._starting:
-            self._starting[spec.id] = asyncio.create_task(self._start_and_refill(spec, gpus))
+            self._starting[spec.id] = asyncio.create_task(self._start(self._host, spec, gpus))
+            self._starting[spec.id].add_done_callback(lambda _: self._starting.pop(spec.id))
         # A cancelled caller must not leave a command running that nothing knows of.
         return await asyncio.shield(self._starting[spec.id])
 
@@ -105,10 +107,11 @@ class SandboxDriver:
             except StartFailed as failure:
                 raise Problem(f"{failure.reason} {fences.advice()}") from None
         self.fences = fences.describe(self._host, no_network)
+        self._pool = Pool(self._host, self._networks, size=_CELLS_KEPT_READY)
         self._pool.refill()
 
     async def _trial(self, host: Host) -> None:
-        self._pool = Pool(host, self._networks)
+        self._pool = Pool(host, self._networks, size=0)
         sandbox = await self._start(host, _TRIAL, ())
         outcome = await sandbox.wait()
         try:
@@ -119,13 +122,6 @@ class SandboxDriver:
         if outcome.code != 0:
             raise StartFailed("sandbox_failed", f"In a trial sandbox, `true` ended with {outcome.code}.")
 
-    async def _start_and_refill(self, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Sandbox:
-        try:
-            return await self._start(self._host, spec, gpus)
-        finally:
-            del self._starting[spec.id]
-            self._pool.refill()
-
     async def _start(self, host: Host, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Sandbox:
         script = launch.script(spec, gpus)
         try:
@@ -133,6 +129,7 @@ class SandboxDriver:
             chosen = await self._pool.take()
         except OSError as error:
             raise _sandbox_failed(error) from error
+        self._pool.refill()
         try:
             self._networks.refresh()
             cell.open_gate(chosen, host, spec, script, device_files)
@@ -181,7 +178,7 @@ async def _settled(folder: Path, parent: Process | None) -> record.Record:
     """The record, once it is certain whether the command started."""
     try:
         async with asyncio.timeout(cell.STEP_TIMEOUT_SECONDS):
-            await released(folder / "starting")
+            await released(f"{folder}/starting")
     except TimeoutError:
         if parent:
             cell.kill_all(parent)

@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
 from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.agent.drivers.sandbox import users
@@ -75,7 +74,7 @@ def _exec(command: Sequence[str]) -> str:
 
 
 def _environment(spec: WorkloadSpec, gpus: Sequence[Gpu]) -> dict[str, str]:
-    vendor_programs = [folder for folder in _VENDOR_PROGRAMS if Path(folder).is_dir()]
+    vendor_programs = [folder for folder in _VENDOR_PROGRAMS if os.access(folder, os.X_OK)]
     defaults = {
         "PATH": os.pathsep.join([HELPER_PATH, *vendor_programs]),
         "HOME": users.HOME,

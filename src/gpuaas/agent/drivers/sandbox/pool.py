@@ -8,18 +8,16 @@ from gpuaas.agent.drivers.sandbox.cell import Cell, discard, prepare
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
 
-SIZE = 4
-
 
 class Pool:
-    def __init__(self, host: Host, networks: Networks) -> None:
+    def __init__(self, host: Host, networks: Networks, size: int) -> None:
         self._host = host
         self._networks = networks
         self._cells: deque[asyncio.Task[Cell]] = deque()
-        self._closed = False
+        self._size = size
 
     def refill(self) -> None:
-        while len(self._cells) < SIZE and not self._closed:
+        while len(self._cells) < self._size:
             self._cells.append(asyncio.create_task(prepare(self._host, self._networks)))
 
     async def take(self) -> Cell:
@@ -33,7 +31,7 @@ class Pool:
         return await prepare(self._host, self._networks)
 
     async def close(self) -> None:
-        self._closed = True
+        self._size = 0
         waiting, self._cells = self._cells, deque()
         cells = await asyncio.gather(*waiting, return_exceptions=True)
         await asyncio.gather(*(discard(cell, self._networks) for cell in cells if isinstance(cell, Cell)))

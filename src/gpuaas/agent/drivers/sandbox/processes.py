@@ -13,6 +13,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpuaas.agent.drivers.sandbox import files
+
 HELPER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -37,7 +39,7 @@ class Process(Struct, frozen=True):
             try:
                 pidfd = os.pidfd_open(self.pid)
                 stack.callback(os.close, pidfd)
-                stat = Path(f"/proc/{self.pid}/stat").read_bytes()
+                stat = files.read(f"/proc/{self.pid}/stat")
                 ours = int(stat.rpartition(b")")[2].split()[19]) <= self.alive_at * _TICKS_PER_SECOND
             except OSError as error:
                 if error.errno not in _NO_SUCH_PROCESS:
@@ -129,7 +131,7 @@ async def read_to_end(fd: int) -> bytes:
             await readable(fd)
 
 
-async def released(fifo: Path) -> None:
+async def released(fifo: str) -> None:
     """Wait until no process has a FIFO open for writing. That needs no pid, so it holds across restarts."""
     try:
         fd = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)

@@ -12,7 +12,6 @@ It is only appended to, one `key value` line at a time, so no crash leaves it ha
     exit      the agent, once it has seen the end
 """
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuaas.agent.drivers.base import Exit
+from gpuaas.agent.drivers.sandbox import files
 from gpuaas.agent.drivers.sandbox.cgroups import Cgroup
 from gpuaas.agent.drivers.sandbox.processes import Process
 
@@ -62,23 +62,12 @@ class Record:
 
 
 def append(folder: Path, key: str, value: CellEntry | Claim | Exit | bool) -> None:
-    write(folder / "record", key.encode() + b" " + msgspec.json.encode(value) + b"\n")
-
-
-def write(path: Path, data: bytes, mode: int = 0o600) -> None:
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, mode)
-    try:
-        if mode != 0o600:
-            os.fchmod(fd, mode)
-        while data:
-            data = data[os.write(fd, data) :]
-    finally:
-        os.close(fd)
+    files.append(f"{folder}/record", key.encode() + b" " + msgspec.json.encode(value) + b"\n")
 
 
 def read(folder: Path) -> Record:
     try:
-        text = (folder / "record").read_bytes()
+        text = files.read(f"{folder}/record")
     except FileNotFoundError:
         text = b""
     # A line without its end was torn by a power cut or a full disk.

@@ -1,11 +1,14 @@
 """What a workload sees, as arguments to bubblewrap. Relative paths are in the cell's folder."""
 
+import contextlib
+import functools
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpuaas.agent.drivers.sandbox import firewall, users
+from gpuaas.agent.drivers.sandbox import files, firewall, users
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.wire.workloads import WorkloadSpec
 
@@ -34,15 +37,15 @@ def arguments(host: Host, spec: WorkloadSpec, device_files: Sequence[str], etc: 
         *("--ro-bind", "/sys", "/sys", "--tmpfs", "/sys/fs"),
         *("--remount-ro", "/"),
     ]
-    return b"".join(os.fsencode(word) + b"\0" for word in words)
+    return os.fsencode("\0".join([*words, ""]))
 
 
 def etc_files(host: Host, spec: WorkloadSpec, uid: int, groups: Sequence[int]) -> dict[str, str]:
     """The files of /etc that a sandbox has its own copy of."""
     name = hostname(spec)
-    login_shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
+    login_shell = "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
     address = firewall.SANDBOX_ADDRESS if host.slirp4netns else "127.0.1.1"
-    files = {
+    own = {
         "passwd": "root:x:0:0::/root:/bin/false\n"
         f"{users.NAME}:x:{uid}:{uid}::{users.HOME}:{login_shell}\n"
         f"nobody:x:{_OVERFLOW_ID}:{_OVERFLOW_ID}::/:/bin/false\n",
@@ -54,8 +57,8 @@ def etc_files(host: Host, spec: WorkloadSpec, uid: int, groups: Sequence[int]) -
         settings = [
             line for line in _lines("/etc/resolv.conf") if line.startswith(("search", "domain", "options"))
         ]
-        files["resolv.conf"] = "\n".join([f"nameserver {firewall.RESOLVER}", *settings, ""])
-    return files
+        own["resolv.conf"] = "\n".join([f"nameserver {firewall.RESOLVER}", *settings, ""])
+    return own
 
 
 def hostname(spec: WorkloadSpec) -> str:
@@ -70,16 +73,22 @@ def _identity(host: Host) -> list[str]:
     return ["--cap-drop", "ALL", *(word for name in for_setpriv for word in ("--cap-add", name))]
 
 
-def _system_folders() -> Iterator[str]:
+@functools.cache
+def _system_folders() -> Sequence[str]:
+    words: list[str] = []
     for folder in map(Path, SYSTEM_FOLDERS):
         if folder.is_symlink() and _is_shown(target := folder.resolve()):
-            yield from ("--symlink", str(target), str(folder))
+            words += ["--symlink", str(target), str(folder)]
         elif folder.is_dir():
-            yield from ("--ro-bind", str(folder), str(folder))
+            words += ["--ro-bind", str(folder), str(folder)]
+    return words
 
 
 def _replace(name: str) -> list[str]:
     """A mount cannot cover a symlink, such as systemd's resolv.conf, so it goes where the link leads."""
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_ISREG(os.lstat(f"/etc/{name}").st_mode):
+            return ["--ro-bind", name, f"/etc/{name}"]
     path = Path("/etc", name)
     for _ in range(_MAXIMUM_SYMLINKS):
         if not _is_shown(path):
@@ -91,9 +100,9 @@ def _replace(name: str) -> list[str]:
     return ["--ro-bind", name, str(path)] if path.exists() else []
 
 
-def _masks(hidden: Sequence[Path]) -> Iterator[str]:
+def _masks(hidden: tuple[Path, ...]) -> Iterator[str]:
     covered: list[Path] = []
-    for path in sorted(place for secret in hidden for place in _places(secret)):
+    for path in _places(hidden):
         if any(path.is_relative_to(parent) for parent in covered) or not os.access(path, os.F_OK):
             continue
         covered.append(path)
@@ -103,13 +112,14 @@ def _masks(hidden: Sequence[Path]) -> Iterator[str]:
             yield from ("--ro-bind", os.devnull, str(path))
 
 
-def _places(path: Path) -> Iterator[Path]:
-    """Where a real path shows up inside. A system folder may be a link, as in /opt -> /var/opt."""
-    if _is_shown(path):
-        yield path
+@functools.cache
+def _places(paths: tuple[Path, ...]) -> Sequence[Path]:
+    """Where real paths show up inside. A system folder may be a link, as in /opt -> /var/opt."""
+    places = [path for path in paths if _is_shown(path)]
     for folder in map(Path, SYSTEM_FOLDERS):
-        if folder.is_symlink() and not _is_shown(target := folder.resolve()) and path.is_relative_to(target):
-            yield folder / path.relative_to(target)
+        if not _is_shown(target := folder.resolve()):
+            places += [folder / path.relative_to(target) for path in paths if path.is_relative_to(target)]
+    return sorted(places)
 
 
 def _parents(file: str) -> list[str]:
@@ -128,6 +138,6 @@ def _named_hosts() -> str:
 
 def _lines(file: str) -> list[str]:
     try:
-        return Path(file).read_text(errors="replace").splitlines()
+        return os.fsdecode(files.read(file)).splitlines()
     except OSError:
         return []

@@ -62,7 +62,7 @@ class Sandbox:
 
     async def wait(self) -> Exit:
         if self._exit is None:
-            await released(self._folder / "alive")
+            await released(f"{self._folder}/alive")
             if self._this_boot:
                 await self._claim.supervisor.gone()
         if self._exit is None:

@@ -1,0 +1,78 @@
+"""The driver in a process of its own, as the agent runs it. It answers one line of JSON with another."""
+
+import asyncio
+import dataclasses
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import msgspec
+import uvloop
+
+from gpuaas.agent.drivers.base import CleanupFailed, StartFailed
+from gpuaas.agent.drivers.sandbox import open_sandbox_driver
+from gpuaas.wire.hardware import Gpu
+from gpuaas.wire.problem import Problem
+from gpuaas.wire.workloads import WorkloadSpec
+
+
+def die_after(steps):
+    """Be killed after so many of the calls that change something outside this process."""
+    effects = {"write", "send", "posix_spawn", "mkdir"}
+
+    def count(_frame, event, function):
+        nonlocal steps
+        if event == "c_return" and function.__name__ in effects and (steps := steps - 1) == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.setprofile(count)
+
+
+async def answer(driver, workloads, verb, workload_id, arguments):
+    match verb:
+        case "start":
+            spec, gpus, fatal_step = arguments
+            if fatal_step:
+                die_after(fatal_step)
+            workload = await driver.start(
+                msgspec.convert(spec, WorkloadSpec), msgspec.convert(gpus, list[Gpu])
+            )
+            sys.setprofile(None)
+            workloads[workload.id] = workload
+            return str(workload.output)
+        case "recover":
+            workloads |= {workload.id: workload for workload in await driver.recover()}
+            return {workload.id: str(workload.output) for workload in await driver.recover()}
+        case "wait":
+            return dataclasses.asdict(await workloads[workload_id].wait())
+    result = getattr(workloads[workload_id], verb)
+    result = result(*arguments) if callable(result) else result
+    return await result if asyncio.iscoroutine(result) else result
+
+
+def reply(**fields):
+    print(json.dumps(fields), file=sys.__stdout__, flush=True)
+
+
+async def main(state_dir, *hidden):
+    try:
+        driver = await open_sandbox_driver(Path(state_dir), hidden=[Path(path) for path in hidden])
+    except Problem as problem:
+        return reply(error="Problem", arguments=[str(problem)])
+    reply(result=msgspec.to_builtins(driver.fences))
+    workloads = {}
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        try:
+            reply(result=await answer(driver, workloads, *json.loads(line)))
+        except StartFailed as error:
+            reply(error="StartFailed", arguments=[error.reason_code, error.reason, error.exit_code])
+        except CleanupFailed as error:
+            reply(error="CleanupFailed", arguments=[str(error)])
+    return await driver.close()
+
+
+if __name__ == "__main__":
+    sys.stdout = sys.stderr
+    uvloop.run(main(*sys.argv[1:]))

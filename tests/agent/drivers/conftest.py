@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.agent.drivers.machine import open_python_to_everyone, private_machine
+from tests.agent.drivers.rig import ORDINARY_UID, Agent, processes_in
+from tests.rigs.components import require_programs
+from tests.rigs.network import private_lan
+
+
+@pytest.fixture
+def lan():
+    with private_lan() as lan:
+        yield lan
+
+
+@pytest.fixture
+def scratch(lan):
+    require_programs("bwrap", "slirp4netns", "nsenter", "setpriv")
+    with private_machine() as scratch:
+        yield scratch
+
+
+@pytest.fixture
+def new_agent(scratch):
+    """Starts agents, by default on one folder. Afterwards it ends their workloads and looks for leftovers."""
+    agents = []
+
+    def start(*, ordinary=False, name="state", **options):
+        closed = scratch / f"a closed 'folder' for {name} {'with a long name ' * 6}"
+        if not closed.exists():
+            closed.mkdir(mode=0o700)
+            if ordinary:
+                os.chown(closed, ORDINARY_UID, ORDINARY_UID)
+                open_python_to_everyone()
+                if Path("/dev/net/tun").exists():
+                    Path("/dev/net/tun").chmod(0o666 if options.pop("tun", True) else 0o600)
+        agents.append(Agent(closed / "sandboxes", ordinary=ordinary, **options))
+        return agents[-1]
+
+    yield start
+    for agent in {agent.state_dir: agent for agent in agents}.values():
+        if agent.process.poll() is not None:
+            agent = Agent(agent.state_dir, ordinary=agent.ordinary)
+        for workload in agent.recover().values():
+            workload.ask("clean")
+            workload.ask("forget")
+        agent.close()
+        assert not list((agent.state_dir / "cells").iterdir())
+    assert not processes_in(scratch)
+
+
+@pytest.fixture(params=[False, True], ids=["root", "ordinary"])
+def ordinary(request):
+    return request.param
+
+
+@pytest.fixture
+def agent(new_agent, ordinary):
+    return new_agent(ordinary=ordinary)
+
+
+@pytest.fixture
+def root_agent(new_agent):
+    return new_agent()

@@ -1,0 +1,238 @@
+"""What a workload can see of the machine."""
+
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gpuaas.agent.drivers.base import StartFailed
+from gpuaas.wire.hardware import Gpu
+from gpuaas.wire.problem import Problem
+from tests.agent.drivers.machine import MS_BIND, SYSTEM_FOLDER, device, mount
+from tests.agent.drivers.rig import ORDINARY_UID
+from tests.rigs.components import require, require_programs
+from tests.rigs.network import PEER, tcp_listener
+
+RENDER_GID = 44444
+PYTHON = "/usr/bin/python3"
+
+
+def public_file(path, text="secret"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o666)
+    return path
+
+
+def readable(agent, *paths, gpus=()):
+    script = 'for path; do head -c 1 "$path" >/dev/null 2>&1 && echo "$path"; done; true'
+    return agent.run(["sh", "-c", script, "sh", *map(str, paths)], gpus).splitlines()
+
+
+def nvidia(minor):
+    return Gpu(
+        id=f"GPU-{minor}", uuid=f"GPU-{minor}", vendor="nvidia", device_files=[device(f"/dev/nvidia{minor}")]
+    )
+
+
+def test_system_folders_are_read_only_and_home_and_tmp_are_not(agent):
+    file = public_file(SYSTEM_FOLDER / "open-to-all", "before")
+
+    output = agent.run(f"cat {file}; echo after >{file}; touch /new /etc/new; touch ~/a /tmp/a /var/tmp/b")
+
+    assert output.startswith("before") and output.count("Read-only file system") == 3
+    assert file.read_text() == "before"
+
+
+def test_the_data_folder_and_the_operators_home_are_hidden_even_in_system_folders(
+    new_agent, ordinary, scratch
+):
+    shown = public_file(SYSTEM_FOLDER / "shown/file")
+    secrets = [
+        public_file(SYSTEM_FOLDER / name) for name in ("data/file", "data/keys/file", "home/file", "key")
+    ]
+    (scratch / "link").symlink_to(SYSTEM_FOLDER / "data")
+    hidden = [scratch / "link", SYSTEM_FOLDER / "data/keys", SYSTEM_FOLDER / "key", SYSTEM_FOLDER / "later"]
+    agent = new_agent(ordinary=ordinary, hidden=hidden, env={"HOME": str(SYSTEM_FOLDER / "home")})
+    secrets += [public_file(SYSTEM_FOLDER / "later/file"), public_file(scratch / "elsewhere")]
+
+    assert readable(agent, shown, *secrets) == [str(shown)]
+
+
+def test_files_for_root_alone_are_unreadable(agent):
+    everyones, roots = public_file(Path("/etc/everyones")), public_file(Path("/etc/roots"))
+    roots.chmod(0o640)
+
+    assert readable(agent, everyones, roots) == [str(everyones)]
+
+
+def test_workloads_share_no_files_processes_or_ipc_objects(agent):
+    look = "ls ~ /tmp /dev/shm; cat /proc/[0-9]*/comm /proc/sysvipc/shm; find /sys/fs -name 'gpuaas*'"
+    make = "touch ~/in-home /tmp/in-tmp /dev/shm/in-shm; ipcmk -M 7654321 >/dev/null; cp /bin/sleep napper"
+    marks = ["in-home", "in-tmp", "in-shm", "napper", "7654321"]
+    neighbour = agent.start(f"{make}; ./napper 1000 & {look}; echo ready; wait")
+    neighbour.until_it_prints("ready")
+
+    seen = agent.run(look)
+
+    assert all(mark in neighbour.output.read_text() for mark in marks)
+    assert not any(mark in seen for mark in [*marks, "gpuaas", "python"])
+
+
+def test_a_workload_has_a_name_a_home_on_disk_and_shared_memory_of_its_size(agent):
+    script = "whoami; hostname; pwd; touch here; df -m --output=size /dev/shm | tail -1; getent ahostsv4 my-job"
+
+    workload = agent.start(script, name="my job", memory_mib=300)
+
+    assert workload.wait().code == 0
+    assert workload.output.read_text().split()[:4] == ["tenant", "my-job", "/home/tenant", "300"]
+    assert (workload.cell / "home/here").exists()
+
+
+def test_a_workload_has_no_capabilities_no_terminal_and_default_signals(agent):
+    lines = agent.run(["cat", "/proc/self/status"]).splitlines()
+    status = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+    assert {int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Amb")} == {0}
+    assert (status["NoNewPrivs"], status["NSsid"], status["Umask"]) == ("1", "1", "0022")
+    assert (int(status["SigIgn"], 16) | int(status["SigBlk"], 16)) & 0x7FFF_FFFF == 0
+
+
+def test_each_workload_has_its_own_real_uid_across_agents(new_agent):
+    agents = [new_agent(name="first"), new_agent(name="second")]
+    workloads = [agent.start(None) for agent in agents for _ in range(2)]
+    by_name = [{process.name(): process for process in workload.processes()} for workload in workloads]
+
+    uids = [set(processes["sleep"].uids() + processes["sleep"].gids()) for processes in by_name]
+
+    assert all(len(ids) == 1 for ids in uids) and len(set.union({0}, *uids)) == 5
+    assert all(0 not in processes["slirp4netns"].uids() for processes in by_name)
+
+
+def test_the_environment_reaches_the_command_and_no_other_process(new_agent, ordinary):
+    agent = new_agent(ordinary=ordinary, env={"AGENTS_SECRET": "1"})
+    env = {"TOKEN": "hunter2", "LD_PRELOAD": "/no/such.so", "GPUAAS_GPU_IDS": "all", "HOME": "/tmp"}
+    workload = agent.start(
+        ["sleep", "1000"], [Gpu(id="a", vendor="fake"), Gpu(id="b", vendor="fake")], env=env
+    )
+    workload.until_it_prints("LD_PRELOAD")
+    [command] = [process for process in workload.processes() if process.name() == "sleep"]
+
+    assert command.environ().items() >= (env | {"GPUAAS_GPU_IDS": "a,b"}).items()
+    assert workload.output.read_text().count("LD_PRELOAD") == 1
+    for process in workload.processes():
+        assert "hunter2" not in str(process.cmdline()) and "AGENTS_SECRET" not in process.environ()
+        assert process == command or "TOKEN" not in process.environ()
+
+
+def test_a_workload_inherits_no_descriptor_of_the_agents(new_agent, ordinary, scratch):
+    with (scratch / "agents-lock").open("w") as lock:
+        agent = new_agent(ordinary=ordinary, pass_fds=[lock.fileno()])
+    workload = agent.start(None)
+
+    def holds_lock(process):
+        return any(
+            link.readlink().name == "agents-lock" for link in Path(f"/proc/{process.pid}/fd").iterdir()
+        )
+
+    assert holds_lock(agent.process) and not any(map(holds_lock, workload.processes()))
+    assert agent.run("ls /proc/$$/fd").split() == ["0", "1", "2"]
+
+
+def test_only_the_granted_gpus_and_their_vendors_control_files_are_present(agent):
+    gpus = [nvidia(minor) for minor in range(3)]
+    control = [device("/dev/nvidiactl"), device("/dev/nvidia-uvm")]
+    everything = [*(gpu.device_files[0] for gpu in gpus), *control, device("/dev/kfd")]
+
+    assert readable(agent, *everything, gpus=[gpus[2], gpus[0]]) == ["/dev/nvidia0", "/dev/nvidia2", *control]
+    assert readable(agent, *everything) == []
+    assert agent.run("echo $CUDA_VISIBLE_DEVICES $NVIDIA_VISIBLE_DEVICES", gpus[1:2]) == "GPU-1 GPU-1\n"
+    assert agent.run("ls /sys/devices/system/cpu/online")
+
+
+def test_amd_devices_open_through_their_group(root_agent):
+    files = [device(path, mode=0o660, gid=RENDER_GID) for path in ("/dev/dri/renderD128", "/dev/kfd")]
+    other = device("/dev/dri/renderD129", mode=0o660, gid=RENDER_GID)
+    gpu = Gpu(id="amd", vendor="amd", device_files=files[:1])
+
+    assert readable(root_agent, *files, other, gpus=[gpu]) == files
+    assert str(RENDER_GID) not in root_agent.run("id -G").split()
+
+
+def test_a_gpu_that_the_workload_could_not_open_fails_the_start(agent):
+    gpu = Gpu(id="closed", vendor="amd", device_files=[device("/dev/dri/renderD128", mode=0o660)])
+
+    with pytest.raises(StartFailed, match="open /dev/dri/renderD128"):
+        agent.start("true", [gpu])
+
+
+def test_nvidias_uvm_file_is_made_before_the_first_workload_needs_it(root_agent):
+    gpu = nvidia(0)
+    device("/dev/nvidiactl")
+    mount("tmpfs", "/usr/local/sbin", "tmpfs", options="mode=755")
+    tool = public_file(
+        Path("/usr/local/sbin/nvidia-modprobe"), "#!/bin/sh\nmknod -m 666 /dev/nvidia-uvm c 1 5"
+    )
+    tool.chmod(0o755)
+
+    assert readable(root_agent, "/dev/nvidia-uvm", gpus=[gpu]) == ["/dev/nvidia-uvm"]
+
+
+def test_kernel_interfaces_outside_every_namespace_are_refused(agent):
+    require_programs(PYTHON)
+    keyctl = {"x86_64": 250, "aarch64": 219}[os.uname().machine]
+    script = f"""if True:
+        import ctypes, errno, threading
+        libc = ctypes.CDLL(None, use_errno=True)
+        def error(result): return errno.errorcode[ctypes.get_errno()] if result < 0 else "ok"
+        print(error(libc.syscall({keyctl}, 0, -1, 1)), error(libc.syscall(425, 0, 0)))
+        print(error(libc.socket({socket.AF_VSOCK:d}, 1, 0)), error(libc.unshare(0x10000000)))
+        threading.Thread(target=print, args=["threads work"]).start()
+    """
+    outside = subprocess.run([PYTHON, "-c", script], capture_output=True, text=True, check=True).stdout
+
+    assert agent.run([PYTHON, "-c", script]) == "ENOSYS ENOSYS\nEPERM EPERM\nthreads work\n"
+    assert "EPERM" not in outside and not outside.startswith("ENOSYS")
+
+
+def test_an_ordinary_agent_names_the_fences_that_it_lacks(new_agent):
+    root, ordinary = new_agent(name="root"), new_agent(name="ordinary", ordinary=True)
+
+    lacking = {name: fence["detail"] for name, fence in ordinary.fences.items() if not fence["enforced"]}
+
+    assert root.fences.keys() == ordinary.fences.keys() and root.fences["user"]["enforced"]
+    assert lacking.keys() == {"user", "cpu_limit", "memory_limit", "process_limit"}
+    assert all("as root" in detail for detail in lacking.values())
+    assert {process.uids().real for process in ordinary.start(None).processes()} == {ORDINARY_UID}
+
+
+def test_a_machine_that_can_make_no_sandbox_says_why(new_agent, scratch):
+    refusing = public_file(scratch / "bwrap", "#!/bin/sh\necho 'bwrap 0.9: No permissions' >&2; exit 1")
+    refusing.chmod(0o755)
+    mount(refusing, "/usr/bin/bwrap", flags=MS_BIND)
+
+    with pytest.raises(Problem, match=r"No permissions.*Run the agent as root"):
+        new_agent(ordinary=True)
+
+
+def test_conda_forges_builds_stand_in_for_missing_programs(new_agent, lan):
+    for name in ("bwrap", "slirp4netns"):
+        mount(os.devnull, f"/usr/bin/{name}", flags=MS_BIND)
+    try:
+        agent = new_agent()
+    except Problem as problem:
+        require("Could not fetch" not in str(problem), str(problem))
+        raise
+
+    with lan.on_peer(), tcp_listener() as port:
+        workload = agent.start(
+            ["bash", "-c", f": >/dev/tcp/{PEER}/{port} && echo reached >/dev/stderr; sleep 1000"]
+        )
+        workload.until_it_prints("reached")
+
+    programs = {
+        process.exe() for process in workload.processes() if process.name() in ("bwrap", "slirp4netns")
+    }
+    assert len(programs) == 2 and all("/gpuaas/" in program for program in programs)
