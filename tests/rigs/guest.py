@@ -14,10 +14,13 @@ from pathlib import Path
 
 from tests.rigs.components import ROOT, require, require_programs
 
+EXCHANGE = Path("/run/exchange")
+"""The one folder whose files outlast the guest. The host has it under the same name in `scratch`."""
+
 BOOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay"]
 
 # A real root mount, not a chroot: the kernel refuses user namespaces to a process inside one.
-INIT = """#!/busybox sh
+INIT = f"""#!/busybox sh
 set -e
 /busybox mkdir -p /host /memory /new
 for module in /modules/*; do /busybox insmod $module; done
@@ -30,40 +33,35 @@ for module in /modules/*; do /busybox insmod $module; done
 /busybox mount -t cgroup2 -o nsdelegate cgroup2 /new/sys/fs/cgroup
 /busybox mount -t devtmpfs dev /new/dev
 /busybox mount -t tmpfs -o mode=755 run /new/run
-/busybox mkdir /new/dev/pts /new/dev/shm /new/run/exchange
+/busybox mkdir /new/dev/pts /new/dev/shm /new{EXCHANGE}
 /busybox mount -t devpts devpts /new/dev/pts
 /busybox mount -t tmpfs shm /new/dev/shm
 /busybox ln -s /proc/self/fd /new/dev/fd
-/busybox mount -t 9p -o trans=virtio,version=9p2000.L exchange /new/run/exchange
+/busybox mount -t 9p -o trans=virtio,version=9p2000.L exchange /new{EXCHANGE}
 /busybox ip link set lo up
 /busybox cp /busybox /new/run/busybox
-exec /busybox switch_root /new /bin/sh /run/exchange/main
+exec /busybox switch_root /new /bin/sh {EXCHANGE}/main
 """
 
 # This shell stays as process 1, and so reaps orphans as a real init does.
-MAIN = """cd {folder}
-env -i {environment} {command} </dev/null >/run/exchange/output 2>&1
-echo $? >/run/exchange/exit-code
+MAIN = f"""cd {{folder}}
+env -i PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin HOME=/root LANG=C.UTF-8 \\
+    {{command}} </dev/null >{EXCHANGE}/output 2>&1
+echo $? >{EXCHANGE}/exit-code
 /run/busybox poweroff -f
 """
 
 
-def run_in_guest(command, scratch, *, environment=None, timeout_seconds=600):
+def run_in_guest(command, scratch, *, timeout_seconds=600):
     """Run as root, in the checkout. The result's `stdout` holds both streams."""
     require(platform.machine() == "x86_64", "the guest runs this machine's programs, so it must be x86-64")
     require_programs("qemu-system-x86_64", "busybox", "modprobe")
     kernel, modules = _kernel()
-    exchange, console = scratch / "exchange", scratch / "console"
+    exchange, console = scratch / EXCHANGE.name, scratch / "console"
     exchange.mkdir()
     (exchange / "output").touch()
-    variables = {"PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", "HOME": "/root", "LANG": "C.UTF-8"}
-    (exchange / "main").write_text(
-        MAIN.format(
-            folder=shlex.quote(str(ROOT)),
-            environment=shlex.join(f"{k}={v}" for k, v in (variables | (environment or {})).items()),
-            command=shlex.join(map(str, command)),
-        )
-    )
+    main = MAIN.format(folder=shlex.quote(str(ROOT)), command=shlex.join(map(str, command)))
+    (exchange / "main").write_text(main)
     qemu = [
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         # Under nested virtualisation /dev/kvm may open and then hang.
