@@ -1,0 +1,74 @@
+"""Every waiting state has a deadline, and here is the way out of each."""
+
+from datetime import timedelta
+
+from gpuaas.server.allocations import lifecycle, states
+from gpuaas.server.allocations.states import FINAL, UNFINISHED, Status
+from gpuaas.server.billing import funds, meters
+from gpuaas.server.kit import events
+from gpuaas.server.kit.db import Database
+from gpuaas.server.policy import keys, values
+from gpuaas.server.scheduling import occupancy
+
+
+async def meet_deadline(db: Database, allocation_id: str) -> None:
+    async with db.transaction() as tx:
+        allocation = await states.lock(tx, allocation_id)
+        if allocation.deadline is None or allocation.deadline > tx.now():
+            return
+        match allocation.status:
+            case Status.REQUESTED:
+                await lifecycle.release(tx, allocation, "queue_timeout", "No capacity came free in time.")
+            case Status.PROVISIONING:
+                assert allocation.attempt_id
+                await lifecycle.fail(
+                    tx, allocation, "start_timeout", "Its node did not confirm the start in time."
+                )
+                await occupancy.block(tx, allocation.attempt_id)
+                await lifecycle.send_stop(tx, allocation)
+            case Status.ACTIVE:
+                await lifecycle.release(tx, allocation, "duration_reached", "Its time was up.")
+            case Status.RELEASING:
+                await lifecycle.fail_release(tx, allocation, "Its node has not confirmed the clean-up yet.")
+
+
+async def meet_deadlines(db: Database) -> None:
+    for row in await db.rows("SELECT id FROM allocations WHERE deadline <= $1 ORDER BY deadline", db.now()):
+        await meet_deadline(db, row["id"])
+
+
+async def give_up_lost_nodes(db: Database) -> None:
+    cutoff = db.now() - timedelta(seconds=(await values.current(db)).get(keys.NODE_LOST_AFTER))
+    lost = f"""SELECT a.id, coalesce(n.last_seen_at, n.offline_since) AS last_heard_at
+               FROM nodes n JOIN allocations a ON a.node_id = n.id WHERE n.offline_since < $1 AND a.{UNFINISHED}"""
+    for row in await db.rows(lost, cutoff):
+        async with db.transaction() as tx:
+            allocation = await states.lock(tx, row["id"])
+            if allocation.status not in FINAL and await tx.row(
+                f"{lost} AND a.id = $2", cutoff, allocation.id
+            ):
+                await lifecycle.lose(tx, allocation, row["last_heard_at"])
+
+
+async def close_billing_window(db: Database) -> None:
+    """Bring charges up to date, and release what an org can no longer pay for."""
+    if not await meters.close_window(db):
+        return
+    await meters.post_daily(db)
+    for org_id in await funds.spending_without_money(db):
+        await _release_paid_work(db, org_id)
+
+
+async def _release_paid_work(db: Database, org_id: str) -> None:
+    async with db.transaction() as tx:
+        rows = await tx.rows(
+            f"""SELECT * FROM allocations WHERE org_id = $1 AND {UNFINISHED} AND status = 'active'
+                AND hourly_rate_micros > 0 ORDER BY id FOR NO KEY UPDATE""",
+            org_id,
+        )
+        if not rows or (await funds.balance(tx, org_id)).available > 0:
+            return
+        events.emit(tx, "billing.balance_depleted", org_id, org_id=org_id)
+        for row in rows:
+            reason = "The balance ran out. Ask an admin for credit."
+            await lifecycle.force_release(tx, states.Allocation.of(row), "balance_depleted", reason)

@@ -1,0 +1,176 @@
+"""Each step of an allocation's life. The caller holds the allocation's row lock."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+
+from gpuaas.server.allocations.states import FINAL, Allocation, Status, announce, transition
+from gpuaas.server.billing import meters
+from gpuaas.server.fleet import node_tasks
+from gpuaas.server.kit import jobs
+from gpuaas.server.kit.db import Transaction
+from gpuaas.server.kit.errors import Conflict
+from gpuaas.server.kit.ids import new_id
+from gpuaas.server.scheduling import claims, occupancy
+from gpuaas.server.scheduling.placement import Need, Plan
+from gpuaas.wire.tasks import StartWorkload, StopWorkload
+from gpuaas.wire.workloads import WorkloadSpec
+
+DISPATCH_JOB = "allocations.dispatch"
+DEADLINE_JOB = "allocations.deadline"
+
+
+async def provision(
+    tx: Transaction, allocation: Allocation, need: Need, plan: Plan, claim_id: str
+) -> Allocation:
+    attempt_id = new_id()
+    gpu_ids = [slot.gpu_id for slot in plan.slots]
+    await occupancy.occupy(tx, attempt_id, need, plan, claim_id)
+    await tx.execute(
+        """INSERT INTO attempts (id, allocation_id, node_id, gpu_ids, fake_gpus, created_at)
+           VALUES ($1, $2, $3, $4, $5, $6)""",
+        *(attempt_id, allocation.id, plan.node.id, gpu_ids, plan.node.fake_gpus, tx.now()),
+    )
+    sealed = allocation.sealed_env
+    spec = WorkloadSpec(
+        id=attempt_id,
+        name=allocation.name,
+        command=allocation.command,
+        env=msgspec.json.decode(tx.process.keyring.open(allocation.id, sealed)) if sealed else {},
+        gpu_ids=gpu_ids,
+        cpu_millis=allocation.cpu_millis,
+        memory_mib=allocation.memory_mib,
+        max_seconds=allocation.duration_seconds,
+    )
+    await node_tasks.send(tx, plan.node.id, StartWorkload(spec))
+    where = {"claim_id": claim_id, "attempt_id": attempt_id, "node_id": plan.node.id}
+    return await transition(tx, allocation, Status.PROVISIONING, **where, reason_code=None, reason=None)
+
+
+async def activate(tx: Transaction, allocation: Allocation, at: datetime) -> Allocation:
+    """The command runs, and from this moment it costs money."""
+    assert allocation.attempt_id
+    meter = meters.Meter(
+        id=allocation.attempt_id,
+        org_id=allocation.org_id,
+        project_id=allocation.project_id,
+        principal_id=allocation.principal_id,
+        resource_type="allocation",
+        resource_id=allocation.id,
+        resource_name=allocation.name,
+        sku=allocation.sku,
+        hourly_rate_micros=allocation.hourly_rate_micros,
+        quantity=allocation.quantity,
+    )
+    await meters.start(tx, meter, at)
+    ends_at = None
+    if allocation.duration_seconds:
+        ends_at = at + timedelta(seconds=allocation.duration_seconds)
+        await jobs.enqueue(tx, DEADLINE_JOB, allocation.id, delay=ends_at - tx.now())
+    return await transition(tx, allocation, Status.ACTIVE, started_at=at, ends_at=ends_at)
+
+
+async def stop_charging(
+    tx: Transaction, allocation: Allocation, at: datetime, reason_code: str | None, reason: str | None
+) -> Allocation:
+    if allocation.started_at:
+        assert allocation.attempt_id
+        at = max(allocation.started_at, min(at, allocation.ends_at or at))
+        await meters.stop(tx, allocation.attempt_id, at)
+    return await transition(
+        tx, allocation, Status.RELEASING, ended_at=at, reason_code=reason_code, reason=reason
+    )
+
+
+async def release(
+    tx: Transaction, allocation: Allocation, reason_code: str, reason: str, at: datetime | None = None
+) -> Allocation:
+    """Stop charging now. The slots stay held until the node proves that they are clean."""
+    if allocation.status is Status.RELEASING:
+        raise Conflict("allocation_already_releasing", f"{allocation.name} is being released. Wait for that.")
+    if allocation.status in FINAL:
+        raise Conflict(
+            "allocation_not_active", f"{allocation.name} has ended, so there is nothing to release."
+        )
+    if allocation.status is Status.RELEASE_FAILED:
+        allocation = await transition(
+            tx, allocation, Status.RELEASING, reason_code=reason_code, reason=reason
+        )
+    else:
+        allocation = await stop_charging(tx, allocation, at or tx.now(), reason_code, reason)
+    if allocation.attempt_id is None:
+        # It may have been at the head of the queue, holding others back.
+        await jobs.enqueue(tx, DISPATCH_JOB)
+        return await transition(tx, allocation, Status.RELEASED)
+    await send_stop(tx, allocation)
+    return allocation
+
+
+async def force_release(tx: Transaction, allocation: Allocation, reason_code: str, reason: str) -> Allocation:
+    allocation = await release(tx, allocation, reason_code, reason)
+    announce(tx, allocation, "provisioning.force_release_requested")
+    return allocation
+
+
+async def send_stop(tx: Transaction, allocation: Allocation) -> None:
+    assert allocation.node_id and allocation.attempt_id
+    await node_tasks.send(tx, allocation.node_id, StopWorkload(allocation.attempt_id))
+
+
+async def fail(tx: Transaction, allocation: Allocation, reason_code: str, reason: str) -> Allocation:
+    return await transition(
+        tx, allocation, Status.FAILED, ended_at=tx.now(), reason_code=reason_code, reason=reason
+    )
+
+
+async def fail_release(tx: Transaction, allocation: Allocation, reason: str) -> Allocation:
+    assert allocation.attempt_id
+    await occupancy.block(tx, allocation.attempt_id)
+    return await transition(
+        tx, allocation, Status.RELEASE_FAILED, reason_code="cleanup_failed", reason=reason
+    )
+
+
+async def finish_release(tx: Transaction, allocation: Allocation) -> Allocation:
+    if allocation.status is Status.RELEASE_FAILED:
+        allocation = await transition(
+            tx,
+            allocation,
+            Status.RELEASING,
+            reason_code="cleanup_late",
+            reason="The clean-up succeeded in the end.",
+        )
+    return await transition(tx, allocation, Status.RELEASED)
+
+
+async def lose(tx: Transaction, allocation: Allocation, last_heard_at: datetime) -> Allocation:
+    """Its node is given up. Should the node come back, it is told to stop, and only then are the slots free."""
+    assert allocation.attempt_id
+    await occupancy.block(tx, allocation.attempt_id)
+    why = {"reason_code": "node_lost", "reason": "Its node stopped answering. It is charged only until then."}
+    if allocation.status in (Status.PROVISIONING, Status.ACTIVE):
+        allocation = await stop_charging(tx, allocation, last_heard_at, **why)
+    elif allocation.status is Status.RELEASE_FAILED:
+        allocation = await transition(tx, allocation, Status.RELEASING)
+    allocation = await end_no_later_than(tx, allocation, last_heard_at)
+    await send_stop(tx, allocation)
+    return await transition(tx, allocation, Status.RELEASED, **why)
+
+
+async def end_no_later_than(tx: Transaction, allocation: Allocation, at: datetime) -> Allocation:
+    """For news that it had ended before it was released: what was charged for the time between goes back."""
+    if not (
+        allocation.attempt_id and allocation.started_at and allocation.ended_at and at < allocation.ended_at
+    ):
+        return allocation
+    at = max(at, allocation.started_at)
+    await meters.stop(tx, allocation.attempt_id, at)
+    return Allocation.of(
+        await tx.one("UPDATE allocations SET ended_at = $2 WHERE id = $1 RETURNING *", allocation.id, at)
+    )
+
+
+async def vacate(tx: Transaction, allocation: Allocation) -> None:
+    assert allocation.attempt_id and allocation.claim_id
+    await occupancy.clear(tx, allocation.attempt_id)
+    await claims.end(tx, allocation.claim_id)

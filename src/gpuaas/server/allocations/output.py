@@ -1,0 +1,70 @@
+"""A command's output, kept in chunks by offset, so that a node can send any part twice."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from gpuaas.server.allocations.states import FINAL, topic
+from gpuaas.server.kit.db import Database, Reader
+from gpuaas.wire.protocol import Output
+from gpuaas.wire.workloads import LOG_LIMIT_BYTES
+
+
+async def store(db: Database, node_id: str, chunk: Output) -> int:
+    """Where the stored output now ends."""
+    end = chunk.offset + len(chunk.data)
+    async with db.transaction() as tx:
+        attempt = await tx.row(
+            "SELECT allocation_id, log_end FROM attempts WHERE id = $1 AND node_id = $2 FOR NO KEY UPDATE",
+            *(chunk.workload_id, node_id),
+        )
+        if not attempt:
+            return end
+        stored: int = attempt["log_end"]
+        if end <= stored:
+            return stored
+        await tx.execute(
+            """WITH added AS (INSERT INTO log_chunks (attempt_id, end_offset, data) VALUES ($1, $2, $3)),
+                    trimmed AS (DELETE FROM log_chunks WHERE attempt_id = $1 AND end_offset <= $4)
+               UPDATE attempts SET log_end = $2 WHERE id = $1""",
+            *(chunk.workload_id, end, chunk.data[max(0, stored - chunk.offset) :], end - LOG_LIMIT_BYTES),
+        )
+        tx.signal(topic(attempt["allocation_id"], "output"))
+    return end
+
+
+@dataclass(frozen=True)
+class Extent:
+    attempt_id: str | None
+    end: int
+    complete: bool
+
+
+async def extent(db: Reader, allocation_id: str, offset: int, wait_seconds: float) -> Extent:
+    """How much output there is, once there is some past `offset`, or no more can come, or the wait is over."""
+    signals = db.process.signals
+    deadline = asyncio.get_running_loop().time() + wait_seconds
+    with signals.watch(topic(allocation_id, "output")) as changed:
+        while True:
+            status, attempt_id, end = await db.one(
+                """SELECT status, attempt_id, coalesce((SELECT log_end FROM attempts WHERE id = attempt_id), 0)
+                   FROM allocations WHERE id = $1""",
+                allocation_id,
+            )
+            if end > offset or status in FINAL or not await signals.wait(changed, deadline):
+                return Extent(attempt_id, end, status in FINAL)
+
+
+async def read(db: Reader, extent: Extent, offset: int) -> AsyncIterator[bytes]:
+    """A few chunks at a time, so that a slow reader holds neither memory nor a connection."""
+    offset = max(offset, extent.end - LOG_LIMIT_BYTES)
+    while offset < extent.end:
+        rows = await db.rows(
+            """SELECT end_offset, data FROM log_chunks
+               WHERE attempt_id = $1 AND end_offset > $2 AND end_offset <= $3 ORDER BY end_offset LIMIT 32""",
+            *(extent.attempt_id, offset, extent.end),
+        )
+        if not rows:
+            return
+        yield b"".join(data[max(0, offset - (end - len(data))) :] for end, data in rows)
+        offset = rows[-1]["end_offset"]

@@ -1,0 +1,143 @@
+"""The allocation's state machine: one table, and one function that moves a row through it."""
+
+from dataclasses import dataclass, fields, replace
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+from gpuaas.server.kit import events
+from gpuaas.server.kit.db import Reader, Row, Transaction
+from gpuaas.server.kit.errors import Conflict
+from gpuaas.server.policy import keys, values
+
+
+class Status(StrEnum):
+    REQUESTED = "requested"
+    PROVISIONING = "provisioning"
+    ACTIVE = "active"
+    RELEASING = "releasing"
+    RELEASE_FAILED = "release_failed"
+    RELEASED = "released"
+    FAILED = "failed"
+
+
+NEXT = {
+    Status.REQUESTED: {Status.PROVISIONING, Status.RELEASING},
+    Status.PROVISIONING: {Status.ACTIVE, Status.FAILED, Status.RELEASING},
+    Status.ACTIVE: {Status.RELEASING},
+    Status.RELEASING: {Status.RELEASED, Status.RELEASE_FAILED},
+    Status.RELEASE_FAILED: {Status.RELEASING},
+    Status.RELEASED: set(),
+    Status.FAILED: set(),
+}
+FINAL = {status for status, following in NEXT.items() if not following}
+UNFINISHED = "status NOT IN ('released', 'failed')"
+"""In SQL, spelt as the partial indexes spell it."""
+
+_EVENTS = {
+    Status.REQUESTED: "provisioning.requested",
+    Status.ACTIVE: "provisioning.active",
+    Status.FAILED: "provisioning.failed",
+    Status.RELEASING: "provisioning.releasing.requested",
+    Status.RELEASED: "provisioning.releasing.completed",
+    Status.RELEASE_FAILED: "provisioning.release_failed",
+}
+_PATIENCE = {
+    Status.REQUESTED: keys.QUEUE_TIMEOUT,
+    Status.PROVISIONING: keys.START_TIMEOUT,
+    Status.RELEASING: keys.RELEASE_TIMEOUT,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Allocation:
+    id: str
+    org_id: str
+    project_id: str
+    principal_id: str
+    name: str
+    sku: str
+    gpus: int
+    cpu_millis: int
+    memory_mib: int
+    disk_mib: int
+    hourly_rate_micros: int
+    command: list[str] | None
+    sealed_env: bytes | None
+    duration_seconds: int | None
+    status: Status
+    version: int
+    deadline: datetime | None
+    claim_id: str | None
+    attempt_id: str | None
+    node_id: str | None
+    started_at: datetime | None
+    ends_at: datetime | None
+    ended_at: datetime | None
+    reason_code: str | None
+    reason: str | None
+
+    @classmethod
+    def of(cls, row: Row) -> "Allocation":
+        return cls(**{name: row[name] for name in _COLUMNS}, status=Status(row["status"]))
+
+    @property
+    def quantity(self) -> int:
+        """What the rate is multiplied by."""
+        return max(self.gpus, 1)
+
+
+_COLUMNS = [field.name for field in fields(Allocation) if field.name != "status"]
+
+
+def topic(allocation_id: str, milestone: str) -> str:
+    """For `active`, `final` or `output`. A final state wakes all three."""
+    return f"allocation:{allocation_id}:{milestone}"
+
+
+async def lock(tx: Transaction, allocation_id: str) -> Allocation:
+    return Allocation.of(
+        await tx.one("SELECT * FROM allocations WHERE id = $1 FOR NO KEY UPDATE", allocation_id)
+    )
+
+
+async def deadline_for(db: Reader, status: Status, org_id: str, project_id: str) -> datetime | None:
+    if status not in _PATIENCE:
+        return None
+    return db.now() + timedelta(seconds=(await values.current(db)).get(_PATIENCE[status], org_id, project_id))
+
+
+async def transition(tx: Transaction, before: Allocation, to: Status, **changes: Any) -> Allocation:
+    if to not in NEXT[before.status]:
+        raise Conflict("invalid_transition", f"The allocation is {before.status}, so it cannot become {to}.")
+    deadline = changes.get("ends_at") or await deadline_for(tx, to, before.org_id, before.project_id)
+    after = replace(before, **changes, status=to, version=before.version + 1, deadline=deadline)
+    if not await tx.value(
+        """UPDATE allocations SET version = $2 + 1, status = $3, deadline = $4, claim_id = $5, attempt_id = $6,
+               node_id = $7, started_at = $8, ends_at = $9, ended_at = $10, reason_code = $11, reason = $12
+           WHERE id = $1 AND version = $2 RETURNING true""",
+        *(after.id, before.version, to, deadline, after.claim_id, after.attempt_id, after.node_id),
+        *(after.started_at, after.ends_at, after.ended_at, after.reason_code, after.reason),
+    ):
+        raise Conflict("invalid_transition", "The allocation changed meanwhile. Look at it again.")
+    if to in _EVENTS:
+        announce(tx, after, _EVENTS[to])
+    if to is Status.ACTIVE or to is Status.RELEASING or to in FINAL:
+        tx.signal(topic(after.id, "active"))
+    if to in FINAL:
+        tx.signal(topic(after.id, "final"))
+        tx.signal(topic(after.id, "output"))
+    return after
+
+
+def announce(tx: Transaction, allocation: Allocation, event_type: str = _EVENTS[Status.REQUESTED]) -> None:
+    events.emit(
+        tx,
+        event_type,
+        allocation.id,
+        org_id=allocation.org_id,
+        project_id=allocation.project_id,
+        name=allocation.name,
+        node_id=allocation.node_id,
+        reason_code=allocation.reason_code,
+    )

@@ -1,0 +1,114 @@
+"""Allocations as the API shows them."""
+
+import asyncio
+from typing import Literal
+
+from gpuaas.server.allocations.states import FINAL, Status, topic
+from gpuaas.server.kit.db import Reader, Row
+from gpuaas.server.kit.errors import Invalid, NotFound
+from gpuaas.server.kit.paging import PageRequest
+from gpuaas.wire.money import from_micros
+from gpuaas.wire.names import is_id
+from gpuaas.wire.resources import Allocation, Availability, Page
+
+Milestone = Literal["active", "final"]
+_REACHED = {"active": set(Status) - {Status.REQUESTED, Status.PROVISIONING}, "final": FINAL}
+_ALLOCATIONS = """
+    SELECT a.id, a.name, a.status, a.project_id, a.principal_id, a.sku, a.gpus, a.cpu_millis, a.memory_mib,
+        a.command, a.duration_seconds, a.node_id, a.hourly_rate_micros, a.created_at, a.started_at, a.ends_at,
+        a.ended_at, a.reason_code, a.reason, t.gpu_ids, t.exit_code, t.fake_gpus,
+        (SELECT simulated FROM skus WHERE name = a.sku),
+        (SELECT coalesce(sum(amount_micros), 0)::bigint FROM meters WHERE resource_id = a.id) AS cost_micros
+    FROM allocations a LEFT JOIN attempts t ON t.id = a.attempt_id"""
+
+
+def _unknown(reference: str) -> NotFound:
+    return NotFound("allocation", reference, "`gpuaas allocations list` shows those of the current project.")
+
+
+async def get(db: Reader, reference: str, project_id: str | None) -> Allocation:
+    """By id, or by name within a project, where it means the newest. Without a project, in any."""
+    if is_id(reference):
+        row = await db.row(f"{_ALLOCATIONS} WHERE a.id = $1", reference)
+    else:
+        row = await db.row(
+            f"{_ALLOCATIONS} WHERE a.project_id = $1 AND a.name = $2 ORDER BY a.id DESC LIMIT 1",
+            *(project_id, reference),
+        )
+    if not row or project_id not in (None, row["project_id"]):
+        raise _unknown(reference)
+    return _present(db, row)
+
+
+async def wait_for(
+    db: Reader, reference: str, project_id: str, milestone: Milestone, seconds: float
+) -> Allocation:
+    """The allocation as it is at the milestone, or when the time is up."""
+    allocation_id = reference.lower() if is_id(reference) else (await get(db, reference, project_id)).id
+    signals = db.process.signals
+    deadline = asyncio.get_running_loop().time() + seconds
+    with signals.watch(topic(allocation_id, milestone)) as changed:
+        allocation = await get(db, allocation_id, project_id)
+        waiting = True
+        while waiting and allocation.status not in _REACHED[milestone]:
+            waiting = await signals.wait(changed, deadline)
+            allocation = await get(db, allocation_id, project_id)
+        return allocation
+
+
+async def list_allocations(
+    db: Reader, paging: PageRequest, project_id: str | None, status: str | None
+) -> Page[Allocation]:
+    statuses = [word.strip().lower() for word in status.split(",")] if status else None
+    if statuses and not set(statuses) <= set(Status):
+        raise Invalid(f"status: must be one or more of {', '.join(Status)}, separated by commas.")
+    rows = await db.rows(
+        f"""{_ALLOCATIONS} WHERE {"a.project_id = $1" if project_id else "$1::uuid IS NULL"} AND a.id < $2
+            AND ($3::text[] IS NULL OR a.status = ANY($3)) ORDER BY a.id DESC LIMIT $4""",
+        *(project_id, paging.before_id, statuses, paging.limit),
+    )
+    return paging.page(rows, lambda row: _present(db, row))
+
+
+async def availability(db: Reader, paging: PageRequest) -> Page[Availability]:
+    rows = await db.rows(
+        """SELECT k.name AS sku, count(DISTINCT n.id) AS nodes, count(s.id) AS total_gpus,
+               count(s.id) FILTER (WHERE s.status = 'available' AND n.status = 'active') AS free_gpus,
+               (SELECT count(*) FROM allocations WHERE status = 'requested' AND sku = k.name) AS waiting
+           FROM skus k LEFT JOIN sku_nodes m ON m.sku = k.name LEFT JOIN nodes n ON n.id = m.node_id
+               LEFT JOIN slot_states s
+               ON s.node_id = n.id AND s.kind = k.slot_kind AND s.status <> 'missing' AND k.gpu_counts <> '{0}'
+           WHERE k.enabled AND k.name > $1 GROUP BY k.name ORDER BY k.name LIMIT $2""",
+        *(paging.after(), paging.limit),
+    )
+    return paging.page(rows, lambda row: Availability(**row), key="sku")
+
+
+def _present(db: Reader, row: Row) -> Allocation:
+    return Allocation(
+        id=row["id"],
+        name=row["name"],
+        status=row["status"],
+        project_id=row["project_id"],
+        created_by=row["principal_id"],
+        sku=row["sku"],
+        gpus=row["gpus"],
+        cpu_millis=row["cpu_millis"],
+        memory_mib=row["memory_mib"],
+        command=row["command"],
+        duration=row["duration_seconds"],
+        node_id=row["node_id"],
+        gpu_ids=row["gpu_ids"] or [],
+        simulated=row["simulated"],
+        fake_gpus=bool(row["fake_gpus"]),
+        exit_code=row["exit_code"],
+        hourly_price=from_micros(row["hourly_rate_micros"] * max(row["gpus"], 1)),
+        cost=from_micros(row["cost_micros"]),
+        currency=db.process.settings.currency,
+        created_at=row["created_at"],
+        started_at=row["started_at"],
+        ends_at=row["ends_at"],
+        ended_at=row["ended_at"],
+        reason_code=row["reason_code"],
+        reason=row["reason"],
+    )

@@ -1,0 +1,190 @@
+"""Builds a server process from its roles, and wires the features to each other."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+
+from gpuaas import __version__
+from gpuaas.server.allocations import jobs as allocation_jobs
+from gpuaas.server.allocations import lifecycle, output, queue, reports
+from gpuaas.server.allocations import routes as allocation_routes
+from gpuaas.server.billing import ledger
+from gpuaas.server.billing import routes as billing_routes
+from gpuaas.server.fleet import authority, gateway, liveness
+from gpuaas.server.fleet import routes as fleet_routes
+from gpuaas.server.fleet.hooks import FleetHooks
+from gpuaas.server.identity import routes as identity_routes
+from gpuaas.server.identity import tokens
+from gpuaas.server.kit import audit, idempotency, jobs, migrations
+from gpuaas.server.kit import routes as record_routes
+from gpuaas.server.kit.clock import Clock
+from gpuaas.server.kit.db import Database, Process, connect, open_database
+from gpuaas.server.kit.errors import Unavailable
+from gpuaas.server.kit.gate import Gate
+from gpuaas.server.kit.jobs import Job, Loops, Sweep
+from gpuaas.server.kit.listeners import serving_http
+from gpuaas.server.kit.routing import Access
+from gpuaas.server.kit.sealing import Keyring
+from gpuaas.server.kit.settings import Settings
+from gpuaas.server.policy import routes as policy_routes
+from gpuaas.server.policy.values import PolicyCache
+from gpuaas.wire.resources import ErrorBody
+
+ROLES = ("api", "gateway", "worker")
+ROUTES = [
+    identity_routes.public,
+    identity_routes.api,
+    fleet_routes.api,
+    allocation_routes.api,
+    billing_routes.api,
+    identity_routes.admin,
+    fleet_routes.admin,
+    allocation_routes.admin,
+    billing_routes.admin,
+    policy_routes.admin,
+    record_routes.admin,
+]
+_FLEET_HOOKS = FleetHooks(
+    capacity_changed=queue.nudge,
+    node_retiring=reports.node_retiring,
+    started=reports.started,
+    ended=reports.ended,
+    output=output.store,
+    full_report=reports.full_report,
+)
+_JOBS = [
+    Job(lifecycle.DISPATCH_JOB, queue.dispatch_now),
+    Job(lifecycle.DEADLINE_JOB, allocation_jobs.meet_deadline),
+]
+
+
+def sweeps(process: Process) -> list[Sweep]:
+    patience = liveness.patience_seconds(process)
+    return [
+        Sweep(liveness.notice_silence, process.settings.heartbeat_seconds, after_seconds=patience),
+        Sweep(allocation_jobs.meet_deadlines, 5, after_seconds=patience),
+        Sweep(allocation_jobs.give_up_lost_nodes, 60, after_seconds=patience),
+        Sweep(allocation_jobs.close_billing_window, 1),
+        Sweep(queue.dispatch_now, 5),
+        Sweep(idempotency.forget_expired, 600),
+    ]
+
+
+@dataclass(frozen=True)
+class Listeners:
+    http: socket.socket
+    """Every role answers health checks here."""
+    agents: socket.socket | None
+
+
+@asynccontextmanager
+async def connected(settings: Settings, clock: Clock | None = None) -> AsyncIterator[Database]:
+    """The database, with everything that features need from the process, but serving nothing."""
+    process = Process(settings, Keyring(settings.secret_key), clock or Clock())
+    process.provide(_FLEET_HOOKS)
+    process.provide(PolicyCache(process))
+    connection = await connect(settings.required_database_url())
+    try:
+        await migrations.require_current(connection)
+    finally:
+        await connection.close()
+    async with open_database(process) as db:
+        async with db.transaction() as tx:
+            await ledger.open_books(tx)
+            process.provide(await authority.load(tx))
+        await audit.add_partitions(db)
+        yield db
+
+
+@asynccontextmanager
+async def running(
+    settings: Settings, roles: Collection[str], listeners: Listeners, clock: Clock | None = None
+) -> AsyncIterator[Database]:
+    if listeners.agents:
+        settings = settings.model_copy(update={"agent_port": listeners.agents.getsockname()[1]})
+    async with connected(settings, clock) as db, AsyncExitStack() as stack:
+        loops = Loops()
+        stack.push_async_callback(loops.close)
+        loops.keep("signals", db.listen)
+        upkeep = [Sweep(audit.add_partitions, 3600, after_seconds=3600)]
+        if "worker" in roles:
+            loops.keep("jobs", partial(jobs.work, db, _JOBS))
+            upkeep += sweeps(db.process)
+        for sweep in upkeep:
+            loops.keep(sweep.run.__name__, partial(jobs.repeat, db, sweep))
+        if "gateway" in roles:
+            assert listeners.agents
+            await stack.enter_async_context(gateway.serving(db, listeners.agents))
+        await stack.enter_async_context(serving_http(build_api(db, loops, "api" in roles), listeners.http))
+        stack.callback(db.process.signals.close)
+        await loops.all_working()
+        yield db
+
+
+def build_api(db: Database, loops: Loops, serve_routes: bool = True) -> FastAPI:
+    public_paths = {route.path for routes in ROUTES for route in routes if route.access is Access.PUBLIC}
+    app = _Api(
+        title="gpuaas",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        middleware=[Middleware(Gate, partial(tokens.authenticate, db), public_paths)],
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _leave_to_the_gate),
+    )
+    app.state.db = db
+    if serve_routes:
+        for routes in ROUTES:
+            routes.mount(app, db)
+
+    @app.get("/healthz", tags=["health"], operation_id="healthz", openapi_extra={"security": []})
+    async def healthz() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["health"], operation_id="readyz", openapi_extra={"security": []})
+    async def readyz() -> dict[str, str]:
+        """The database answers, its schema is known, and the background loops run."""
+        async with asyncio.timeout(5):
+            revision = await db.value("SELECT version_num FROM alembic_version")
+        if revision < migrations.REVISIONS[-1]:
+            raise Unavailable("The database's schema is out of date. Run `gpuaas db migrate`.")
+        if loops.failing:
+            raise Unavailable(
+                "Background work is failing. See the server's log.", failing=sorted(loops.failing)
+            )
+        return {"status": "ready"}
+
+    return app
+
+
+async def _leave_to_the_gate(_request: Request, error: Exception) -> Any:
+    raise error
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds what the gate does for every route, which FastAPI cannot see."""
+        if not self.openapi_schema:
+            schema = super().openapi()
+            _, error_schemas = msgspec.json.schema_components([ErrorBody])
+            components = schema.setdefault("components", {})
+            components.setdefault("schemas", {}).update(error_schemas)
+            components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+            schema["security"] = [{"token": []}]
+            project = {"name": "X-Project-ID", "in": "header", "schema": {"type": "string"}}
+            for operations in schema["paths"].values():
+                for operation in operations.values():
+                    if "security" not in operation:
+                        operation.setdefault("parameters", []).append(project)
+        return super().openapi()

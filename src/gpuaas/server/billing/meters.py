@@ -1,0 +1,119 @@
+"""A meter is a list of segments, and its amount is always computed afresh from them.
+
+Each window brings the amounts up to date. The ledger hears of them daily and at the stop.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpuaas.server.billing import ledger
+from gpuaas.server.kit.db import Database, Row, Transaction
+from gpuaas.server.policy import keys, values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Meter:
+    id: str
+    org_id: str
+    project_id: str
+    principal_id: str
+    resource_type: str
+    resource_id: str
+    resource_name: str
+    sku: str
+    hourly_rate_micros: int
+    quantity: int
+
+
+async def start(tx: Transaction, meter: Meter, at: datetime) -> None:
+    await tx.execute(
+        """WITH meter AS (
+               INSERT INTO meters (id, org_id, project_id, principal_id, resource_type, resource_id,
+                                   resource_name, sku, running, accrued_at, posted_at)
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, true, $11, $11)
+           )
+           INSERT INTO meter_segments (meter_id, number, hourly_rate_micros, quantity, started_at)
+           VALUES ($1, 1, $9, $10, $11)""",
+        *(meter.id, meter.org_id, meter.project_id, meter.principal_id, meter.resource_type),
+        *(meter.resource_id, meter.resource_name, meter.sku, meter.hourly_rate_micros, meter.quantity, at),
+    )
+
+
+async def stop(tx: Transaction, meter_id: str, at: datetime) -> None:
+    """Stopping again at an earlier time, after a late report, gives the difference back."""
+    await tx.execute(
+        """UPDATE meter_segments SET ended_at = greatest(started_at, $2)
+           WHERE meter_id = $1 AND (ended_at IS NULL OR ended_at > $2)""",
+        *(meter_id, at),
+    )
+    await _post(tx, meter_id, at, running=False)
+
+
+async def accrue(tx: Transaction) -> None:
+    """All running meters, in one statement. One that is being stopped is skipped: the stop knows better."""
+    await tx.execute(
+        """UPDATE meters SET amount_micros = meter_amount(id, $1), accrued_at = $1
+           WHERE id IN (SELECT id FROM meters WHERE running FOR NO KEY UPDATE SKIP LOCKED)""",
+        tx.now(),
+    )
+
+
+async def close_window(db: Database) -> bool:
+    """Accrue if a window has passed. Of several workers, one does it."""
+    window = timedelta(seconds=(await values.current(db)).get(keys.BILLING_WINDOW))
+    now = db.now()
+    if not await db.value("SELECT accrued_at <= $1 FROM billing_state", now - window):
+        return False
+    async with db.transaction() as tx:
+        if not await tx.value(
+            "UPDATE billing_state SET accrued_at = $1 WHERE accrued_at <= $2 RETURNING true",
+            now,
+            now - window,
+        ):
+            return False
+        await accrue(tx)
+    return True
+
+
+async def post_daily(db: Database) -> None:
+    midnight = db.now().replace(hour=0, minute=0, second=0, microsecond=0)
+    due = "SELECT id FROM meters WHERE running AND posted_at < $1"
+    for row in await db.rows(due, midnight):
+        async with db.transaction() as tx:
+            if await tx.value(f"{due} AND id = $2 FOR NO KEY UPDATE", midnight, row["id"]):
+                await _post(tx, row["id"], midnight, running=True)
+
+
+async def _post(tx: Transaction, meter_id: str, until: datetime, *, running: bool) -> None:
+    """Bring the ledger level with what the meter had counted by `until`."""
+    meter = await tx.one(
+        """WITH before AS MATERIALIZED (
+               SELECT posted_micros, meter_amount(id, $2) AS amount FROM meters WHERE id = $1 FOR NO KEY UPDATE
+           )
+           UPDATE meters m SET running = $3, posted_micros = b.amount, posted_at = $2,
+               amount_micros = CASE WHEN $3 AND m.accrued_at > $2 THEN m.amount_micros ELSE b.amount END,
+               accrued_at = CASE WHEN $3 THEN greatest(m.accrued_at, $2) ELSE $2 END
+           FROM before b WHERE m.id = $1 RETURNING m.*, b.amount - b.posted_micros AS due_micros""",
+        *(meter_id, until, running),
+    )
+    if meter["due_micros"]:
+        await ledger.post(tx, await _posting(tx, meter))
+
+
+async def _posting(tx: Transaction, meter: Row) -> ledger.Posting:
+    corrects_id = None
+    if meter["due_micros"] < 0:
+        corrects_id = await tx.value(
+            "SELECT id FROM ledger_transactions WHERE meter_id = $1 AND kind = 'charge' ORDER BY id DESC LIMIT 1",
+            meter["id"],
+        )
+    description = f"{meter['resource_type']} {meter['resource_name']} on {meter['sku']}"
+    return ledger.Posting(
+        kind="correction" if corrects_id else "charge",
+        org_id=meter["org_id"],
+        project_id=meter["project_id"],
+        amount_micros=-meter["due_micros"],
+        description=f"{description} ended earlier than was charged" if corrects_id else description,
+        meter_id=meter["id"],
+        corrects_id=corrects_id,
+    )

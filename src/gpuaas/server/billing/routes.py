@@ -1,0 +1,59 @@
+from fastapi import Response
+from fastapi.responses import StreamingResponse
+
+from gpuaas.server.billing import funds, ledger, usage
+from gpuaas.server.identity import tenancy, users
+from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.server.kit.paging import Paging
+from gpuaas.server.kit.routing import Access, Caller, KeyRule, Routes
+from gpuaas.wire.money import to_micros
+from gpuaas.wire.requests import Credit, Moment
+from gpuaas.wire.resources import Balance, LedgerEntry, Page, Usage
+
+api = Routes("billing", Access.USER)
+admin = Routes("billing", Access.ADMIN)
+
+
+@api.get("billing/balance")
+async def get_balance(db: Reader, caller: Caller) -> Balance:
+    """Of the org that pays for the current project."""
+    return await funds.balance(db, caller.org_id)
+
+
+@api.get("billing/usage")
+async def list_usage(
+    db: Reader, caller: Caller, paging: Paging, since: Moment | None = None, until: Moment | None = None
+) -> Page[Usage]:
+    """The current project's meters, newest first. `since` and `until` select by their start."""
+    return await usage.list_usage(db, paging, caller.project_id, since, until)
+
+
+@api.get("billing/usage/csv", "text/csv")
+async def export_usage(
+    db: Reader, caller: Caller, since: Moment | None = None, until: Moment | None = None
+) -> Response:
+    return StreamingResponse(usage.as_csv(db, caller.project_id, since, until), media_type="text/csv")
+
+
+@api.get("billing/ledger")
+async def list_ledger(db: Reader, caller: Caller, paging: Paging) -> Page[LedgerEntry]:
+    """Newest first."""
+    return await ledger.list_entries(db, paging, caller.org_id)
+
+
+@admin.change("POST", "admin/users/{id}/balance", "balance.credit", key=KeyRule.REQUIRED)
+async def credit_user(tx: Transaction, id: str, body: Credit) -> LedgerEntry:
+    """Credit the user's personal org."""
+    user = await users.find(tx, id)
+    return await credit_org(tx, user.personal_org_id or "", body)
+
+
+@admin.change("POST", "admin/orgs/{id}/balance", "balance.credit", key=KeyRule.REQUIRED)
+async def credit_org(tx: Transaction, id: str, body: Credit) -> LedgerEntry:
+    org = await tenancy.get_org(tx, id, None)
+    return await ledger.credit(tx, org.id, to_micros(body.amount), body.reason)
+
+
+@admin.get("admin/orgs/{id}/balance")
+async def get_org_balance(db: Reader, id: str) -> Balance:
+    return await funds.balance(db, (await tenancy.get_org(db, id, None)).id)

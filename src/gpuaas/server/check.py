@@ -1,0 +1,69 @@
+"""What must always be true of the stored data. Each query lists the rows for which it is not."""
+
+from dataclasses import dataclass
+
+from gpuaas.server.kit import migrations
+from gpuaas.server.kit.db import connect
+
+_EXAMPLES = 5
+_CHECKS = {
+    "every ledger transaction sums to zero": """
+        SELECT t.id FROM ledger_transactions t LEFT JOIN ledger_entries e ON e.transaction_id = t.id
+        GROUP BY t.id HAVING sum(e.amount_micros) IS DISTINCT FROM 0""",
+    "cached balances equal their entries": """
+        SELECT a.org_id FROM accounts a LEFT JOIN ledger_entries e ON e.account_id = a.id
+        WHERE a.org_id IS NOT NULL GROUP BY a.id HAVING a.balance_micros <> coalesce(sum(e.amount_micros), 0)""",
+    "meters equal their segments": """
+        SELECT id FROM meters m WHERE amount_micros <> meter_amount(id, accrued_at)
+            OR running <> EXISTS (SELECT FROM meter_segments WHERE meter_id = m.id AND ended_at IS NULL)""",
+    "the ledger holds what meters posted": """
+        SELECT m.id FROM meters m LEFT JOIN ledger_transactions t ON t.meter_id = m.id
+            LEFT JOIN (ledger_entries e JOIN accounts a ON a.id = e.account_id AND a.org_id IS NOT NULL)
+            ON e.transaction_id = t.id
+        GROUP BY m.id HAVING m.posted_micros <> -coalesce(sum(e.amount_micros), 0)""",
+    "meters run for active allocations, and only for them": """
+        SELECT coalesce(a.id, m.id)
+        FROM (SELECT id FROM meters WHERE running AND resource_type = 'allocation') m
+            FULL JOIN (SELECT id, attempt_id FROM allocations WHERE status = 'active') a ON a.attempt_id = m.id
+        WHERE a.id IS NULL OR m.id IS NULL""",
+    "no slot is claimed twice": """
+        SELECT DISTINCT a.slot_id FROM claim_slots a JOIN claim_slots b USING (slot_id)
+        WHERE a.live AND b.live AND a.claim_id < b.claim_id AND a.during && b.during""",
+    "no claim is leaked": """
+        SELECT id FROM claims c WHERE live AND NOT EXISTS (SELECT FROM occupancies WHERE claim_id = c.id)
+        UNION SELECT c.id FROM claims c JOIN claim_slots s ON s.claim_id = c.id WHERE s.live <> c.live""",
+    "no slot is leaked": """
+        SELECT o.id FROM occupancies o LEFT JOIN allocations a ON a.attempt_id = o.id
+        WHERE (a.id IS NULL OR a.status IN ('released', 'failed'))
+            AND NOT EXISTS (SELECT FROM node_tasks WHERE node_id = o.node_id AND subject_id = o.id)""",
+    "placed allocations occupy their slots": """
+        SELECT a.id FROM allocations a WHERE status IN ('provisioning', 'active', 'releasing', 'release_failed')
+            AND (NOT EXISTS (SELECT FROM occupancies WHERE id = a.attempt_id)
+                 OR gpus <> (SELECT count(*) FROM occupied_slots WHERE occupancy_id = a.attempt_id))""",
+    "allocations that wait for a node have an order out to it": """
+        SELECT a.id FROM allocations a WHERE status IN ('provisioning', 'releasing', 'release_failed')
+            AND NOT EXISTS (SELECT FROM node_tasks WHERE node_id = a.node_id AND subject_id = a.attempt_id)""",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    sound: bool
+    faults: int
+    examples: list[str]
+
+
+async def check(database_url: str) -> list[Finding]:
+    """In one snapshot, so that it can run beside a busy server."""
+    connection = await connect(database_url)
+    try:
+        await migrations.require_current(connection)
+        async with connection.transaction(isolation="repeatable_read", readonly=True):
+            found = {name: await connection.fetch(sql) for name, sql in _CHECKS.items()}
+    finally:
+        await connection.close()
+    return [
+        Finding(name, not rows, len(rows), [str(row[0]) for row in rows[:_EXAMPLES]])
+        for name, rows in found.items()
+    ]

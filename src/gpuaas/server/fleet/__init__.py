@@ -1,0 +1,1 @@
+"""Nodes, their GPUs and certificates, what is for sale on them, and the connections that they dial."""

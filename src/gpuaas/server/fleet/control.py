@@ -1,0 +1,118 @@
+"""One node's control connection: its reports in, in order, and its tasks out."""
+
+import asyncio
+from datetime import datetime
+
+import msgspec
+import structlog
+from websockets.asyncio.server import ServerConnection
+
+from gpuaas.server.fleet import enrolment, inventory, liveness, node_tasks
+from gpuaas.server.fleet.authority import Peer
+from gpuaas.server.fleet.hooks import FleetHooks
+from gpuaas.server.kit.correlation import correlated
+from gpuaas.server.kit.db import Database
+from gpuaas.server.kit.errors import Unauthenticated
+from gpuaas.wire import protocol
+from gpuaas.wire.lifetimes import first_to_end
+from gpuaas.wire.protocol import Ended, Hardware, Heartbeat, NodeMessage, Output, Started, TaskRefused
+
+log = structlog.get_logger()
+_decode = msgspec.msgpack.Decoder(NodeMessage).decode
+_BACKLOG = 64
+
+
+class Superseded(Exception):
+    pass
+
+
+class Control:
+    def __init__(self, db: Database, socket: ServerConnection, peer: Peer, epoch: int) -> None:
+        self._db = db
+        self._socket = socket
+        self._peer = peer
+        self._node_id = peer.node_id
+        self._epoch = epoch
+        self._hooks = db.process[FleetHooks]
+        self._inbox: asyncio.Queue[tuple[NodeMessage, datetime]] = asyncio.Queue(_BACKLOG)
+
+    async def run(self) -> None:
+        """Until any part fails. The node then dials again and reports everything afresh, so nothing is lost."""
+        await first_to_end(self._deliver(), self._apply_all(), self._receive())
+
+    async def _send(self, message: protocol.ServerMessage) -> None:
+        await self._socket.send(msgspec.msgpack.encode(message))
+
+    async def _receive(self) -> None:
+        """Apart from applying, so that a report is dated by its arrival even when others are ahead of it."""
+        while True:
+            async with asyncio.timeout(liveness.patience_seconds(self._db.process)):
+                frame = await self._socket.recv(decode=False)
+            message = _decode(frame)
+            if isinstance(message, Heartbeat):
+                await self._send(protocol.ServerTime(now=self._db.now().timestamp()))
+            await self._inbox.put((message, self._db.now()))
+
+    async def _apply_all(self) -> None:
+        while True:
+            message, arrived_at = await self._inbox.get()
+            with correlated():
+                await self._apply(message, arrived_at)
+
+    async def _apply(self, message: NodeMessage, arrived_at: datetime) -> None:
+        db, node_id = self._db, self._node_id
+        match message:
+            case Heartbeat():
+                if seen_at := await liveness.last_seen(db, node_id, self._epoch, message.generation):
+                    await self._hooks.full_report(db, node_id, message.workload_ids, seen_at)
+                    await liveness.heard(db, node_id, self._epoch, message.generation)
+            case Hardware():
+                async with db.transaction() as tx:
+                    await inventory.record(tx, node_id, self._epoch, message)
+            case Started():
+                await self._hooks.started(db, node_id, message, arrived_at)
+            case Output():
+                end = await self._hooks.output(db, node_id, message)
+                await self._send(protocol.OutputStored(workload_id=message.workload_id, end=end))
+            case Ended():
+                await self._hooks.ended(db, node_id, message, arrived_at)
+                if message.leftover is None:
+                    await self._send(protocol.Settled(workload_id=message.workload_id))
+            case TaskRefused():
+                log.warning("task refused", node_id=node_id, task_id=message.task_id, cause=message.cause)
+
+    async def _deliver(self) -> None:
+        """Send each task once, and again when its signature has expired with the task still unsettled."""
+        loop = asyncio.get_running_loop()
+        signals = self._db.process.signals
+        lifetime = node_tasks.LIFETIME.total_seconds()
+        sent_at: dict[int, float] = {}
+        with signals.watch(node_tasks.topic(self._node_id)) as changed:
+            while not signals.closing:
+                sent_at = {task_id: at for task_id, at in sent_at.items() if loop.time() - at < lifetime}
+                pending = await self._pending(skip=list(sent_at))
+                sent_at = {task_id: at for task_id, at in sent_at.items() if task_id in pending}
+                for task_id, sealed in pending.items():
+                    if sealed:
+                        await self._send(
+                            node_tasks.sign(self._db, self._node_id, self._epoch, task_id, sealed)
+                        )
+                        sent_at[task_id] = loop.time()
+                await signals.wait(changed, min(sent_at.values(), default=loop.time()) + lifetime)
+
+    async def _pending(self, skip: list[int]) -> dict[int, bytes | None]:
+        """The node's unsettled tasks, oldest first, provided that this connection may still speak for it."""
+        rows = await self._db.rows(
+            """SELECT n.epoch, n.public_key, n.certificate_expires_at, t.id,
+                      CASE WHEN t.id <> ALL($2) THEN t.sealed END AS sealed
+               FROM nodes n LEFT JOIN node_tasks t ON t.node_id = n.id WHERE n.id = $1 ORDER BY t.id""",
+            *(self._node_id, skip),
+        )
+        node = rows[0]
+        if node["public_key"] != self._peer.public_key:
+            raise enrolment.not_accepted()
+        if node["certificate_expires_at"] <= self._db.now():
+            raise Unauthenticated("token_expired", "The certificate has expired. Renew it.")
+        if node["epoch"] != self._epoch:
+            raise Superseded
+        return {row["id"]: row["sealed"] for row in rows if row["id"]}

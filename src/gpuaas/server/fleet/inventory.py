@@ -1,0 +1,68 @@
+"""A node's hardware report becomes devices and slots. A GPU is known by its id, never by its place in the list."""
+
+from gpuaas.server.fleet import node_tasks, nodes
+from gpuaas.server.fleet.hooks import FleetHooks
+from gpuaas.server.kit import events
+from gpuaas.server.kit.db import Transaction
+from gpuaas.server.kit.ids import new_id
+from gpuaas.wire.hardware import Gpu
+from gpuaas.wire.protocol import Hardware
+
+
+async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) -> None:
+    inventory = report.inventory
+    phase = await tx.value(
+        """UPDATE nodes SET cpu_millis = $3, memory_mib = $4, disk_mib = $5, numa_nodes = $6, fake_gpus = $7,
+               stale_inventory = $8, fences = $9, inventory_at = $10 WHERE id = $1 AND epoch = $2 RETURNING phase""",
+        *(
+            node_id,
+            epoch,
+            inventory.cpus * 1000,
+            inventory.memory_mib,
+            inventory.disk_mib,
+            inventory.numa_nodes,
+        ),
+        *(any(gpu.vendor == "fake" for gpu in inventory.gpus), inventory.stale, report.fences, tx.now()),
+    )
+    if phase is None:
+        return
+    for gpu in inventory.gpus:
+        await _record_gpu(tx, node_id, gpu)
+    # A tool that gave no answer says nothing about its vendor's GPUs.
+    for missing in await tx.rows(
+        """UPDATE devices SET present = false
+           WHERE node_id = $1 AND present AND gpu_id <> ALL($2) AND vendor <> ALL($3) RETURNING gpu_id""",
+        *(node_id, [gpu.id for gpu in inventory.gpus], list(inventory.stale)),
+    ):
+        events.emit(tx, "nodes.gpu_missing", node_id, gpu_id=missing["gpu_id"])
+    await node_tasks.settle(tx, node_id, node_id)
+    if phase == nodes.Phase.ENROLLING:
+        await nodes.transition(tx, node_id, nodes.Phase.ACTIVE)
+    await tx.process[FleetHooks].capacity_changed(tx)
+
+
+async def _record_gpu(tx: Transaction, node_id: str, gpu: Gpu) -> None:
+    device_id = await tx.value(
+        """INSERT INTO devices
+               (id, node_id, gpu_id, vendor, model, pci_address, numa_node, links, present, healthy, health_reasons)
+           VALUES ($1, $2, $3, $4, $5, $6, $7, $8, true, $9, $10)
+           ON CONFLICT (node_id, gpu_id) DO UPDATE SET model = $5, pci_address = $6, numa_node = $7, links = $8,
+               present = true, healthy = $9, health_reasons = $10
+           RETURNING id""",
+        *(new_id(), node_id, gpu.id, gpu.vendor, gpu.model, gpu.pci_address, gpu.numa_node, gpu.links),
+        *(gpu.healthy, gpu.health_reasons),
+    )
+    # A card in MIG mode is not also for sale whole. Its instances are listed, but no SKU sells them yet.
+    kind = "mig" if gpu.mig_enabled else "whole"
+    layout = {f"{mig.gpu_instance_id}/{mig.compute_instance_id}": mig.memory_mib for mig in gpu.mig_devices}
+    if not gpu.mig_enabled:
+        layout = {"": gpu.memory_mib}
+    await tx.execute(
+        """WITH other_layouts AS (
+               UPDATE slots SET retired = true WHERE device_id = $1 AND NOT (kind = $3 AND part = ANY($5))
+           )
+           INSERT INTO slots (device_id, node_id, kind, approved, id, part, memory_mib)
+           SELECT $1, $2, $3, $3 = 'whole', * FROM unnest($4::uuid[], $5::text[], $6::integer[])
+           ON CONFLICT (device_id, kind, part) DO UPDATE SET retired = false, memory_mib = excluded.memory_mib""",
+        *(device_id, node_id, kind, [new_id() for _ in layout], list(layout), list(layout.values())),
+    )

@@ -1,0 +1,63 @@
+"""Orders for nodes. One is stored with the change that needs it, and sent until the node's report settles it.
+
+A subject has at most one: a stop replaces a start that the node may never have seen.
+"""
+
+from datetime import timedelta
+
+import msgspec
+
+from gpuaas.server.fleet.authority import Authority
+from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.wire.protocol import SignedTask
+from gpuaas.wire.tasks import Envelope, Task
+
+LIFETIME = timedelta(seconds=60)
+"""From signing, which happens at each delivery."""
+
+
+def topic(node_id: str) -> str:
+    return f"node:{node_id}"
+
+
+def wake(tx: Transaction, node_id: str) -> None:
+    """Have the gateway that holds the node's connection look at the node again."""
+    tx.signal(topic(node_id))
+
+
+def _type_of(kind: type[Task]) -> str:
+    return str(kind.__struct_config__.tag)
+
+
+async def send(tx: Transaction, node_id: str, task: Task) -> None:
+    # Sealed, because a workload's variables may hold secrets.
+    sealed = tx.process.keyring.seal(node_id, msgspec.msgpack.encode(task))
+    await tx.execute(
+        """INSERT INTO node_tasks (node_id, subject_id, type, sealed) VALUES ($1, $2, $3, $4)
+           ON CONFLICT (node_id, subject_id) DO UPDATE SET id = DEFAULT, type = $3, sealed = $4""",
+        *(node_id, task.subject_id, _type_of(type(task)), sealed),
+    )
+    wake(tx, node_id)
+
+
+async def settle(tx: Transaction, node_id: str, subject_id: str, kind: type[Task] | None = None) -> None:
+    await tx.execute(
+        "DELETE FROM node_tasks WHERE node_id = $1 AND subject_id = $2 AND type = coalesce($3, type)",
+        *(node_id, subject_id, _type_of(kind) if kind else None),
+    )
+
+
+async def drop_all(tx: Transaction, node_id: str) -> None:
+    await tx.execute("DELETE FROM node_tasks WHERE node_id = $1", node_id)
+
+
+def sign(db: Reader, node_id: str, epoch: int, task_id: int, sealed: bytes) -> SignedTask:
+    envelope = Envelope(
+        id=task_id,
+        node_id=node_id,
+        epoch=epoch,
+        expires_at=(db.now() + LIFETIME).timestamp(),
+        task=msgspec.Raw(db.process.keyring.open(node_id, sealed)),
+    )
+    encoded = msgspec.msgpack.encode(envelope)
+    return SignedTask(envelope=encoded, signature=db.process[Authority].task_key.sign(encoded))

@@ -1,0 +1,141 @@
+"""What is for sale. A SKU is served by the nodes that carry all its labels."""
+
+from dataclasses import dataclass
+
+from gpuaas.server.fleet.hooks import FleetHooks
+from gpuaas.server.kit.db import Reader, Row, Transaction
+from gpuaas.server.kit.errors import Conflict, Invalid, NotFound
+from gpuaas.server.kit.paging import PageRequest
+from gpuaas.wire.money import from_micros, to_micros
+from gpuaas.wire.requests import NewSku, SkuChange
+from gpuaas.wire.resources import Page, Sku
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """A SKU at one of its sizes. The rate is for each GPU, or for the whole where there is none."""
+
+    sku: str
+    gpus: int
+    cpu_millis: int
+    memory_mib: int
+    disk_mib: int
+    hourly_rate_micros: int
+
+
+_SKUS = """
+    SELECT k.*, EXISTS (SELECT FROM sku_nodes s JOIN nodes n ON n.id = s.node_id
+                        WHERE s.sku = k.name AND n.fake_gpus) AS fake_gpus
+    FROM skus k"""
+
+
+async def create(tx: Transaction, sku: NewSku, *, simulated: bool = False) -> None:
+    if not await tx.value(
+        """INSERT INTO skus (name, description, shape, node_labels, gpu_counts, cpu_millis, memory_mib,
+                             hourly_price_micros, simulated)
+           VALUES (lower($1), $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING RETURNING true""",
+        *(sku.name, sku.description, sku.shape, sku.node_labels, _sizes(sku.gpu_counts), sku.cpu_millis),
+        *(sku.memory_mib, to_micros(sku.hourly_price), simulated),
+    ):
+        raise Conflict(
+            "sku_already_exists", f"There is a SKU '{sku.name}'. Update it, or choose another name."
+        )
+
+
+async def change(tx: Transaction, name: str, change: SkuChange) -> None:
+    """Allocations that exist keep the price and the size that they were accepted with."""
+    await tx.execute(
+        """UPDATE skus SET description = coalesce($2, description), node_labels = coalesce($3, node_labels),
+               gpu_counts = coalesce($4, gpu_counts), cpu_millis = coalesce($5, cpu_millis),
+               memory_mib = coalesce($6, memory_mib), hourly_price_micros = coalesce($7, hourly_price_micros),
+               enabled = coalesce($8, enabled)
+           WHERE name = lower($1)""",
+        *(name, change.description, change.node_labels, change.gpu_counts and _sizes(change.gpu_counts)),
+        *(change.cpu_millis, change.memory_mib),
+        None if change.hourly_price is None else to_micros(change.hourly_price),
+        change.enabled,
+    )
+    await tx.process[FleetHooks].capacity_changed(tx)
+
+
+def _sizes(gpu_counts: list[int]) -> list[int]:
+    if 0 in gpu_counts and any(gpu_counts):
+        raise Invalid(
+            "gpu_counts: a SKU is priced by the GPU or, with [0], by the allocation. Make two SKUs."
+        )
+    return sorted(set(gpu_counts))
+
+
+def _unknown(name: str) -> NotFound:
+    return NotFound("sku", name, "`gpuaas catalog list` shows what is for sale.")
+
+
+async def get(db: Reader, name: str, *, enabled_only: bool) -> Sku:
+    row = await db.row(f"{_SKUS} WHERE name = lower($1) AND (enabled OR NOT $2)", name, enabled_only)
+    if not row:
+        raise _unknown(name)
+    return _present(db, row)
+
+
+async def list_skus(db: Reader, paging: PageRequest, *, enabled_only: bool) -> Page[Sku]:
+    rows = await db.rows(
+        f"{_SKUS} WHERE name > $1 AND (enabled OR NOT $2) ORDER BY name LIMIT $3",
+        *(paging.after(), enabled_only, paging.limit),
+    )
+    return paging.page(rows, lambda row: _present(db, row), key="name")
+
+
+async def choose(db: Reader, name: str | None, gpus: int | None) -> Offer:
+    """Without a name, the cheapest SKU that has nodes and sells that count. A simulated one must be named."""
+    if name is not None:
+        rows = await db.rows("SELECT * FROM skus WHERE name = lower($1) AND enabled", name)
+        if not rows:
+            raise _unknown(name)
+    else:
+        rows = await db.rows(
+            """SELECT * FROM skus k WHERE enabled AND NOT simulated
+               ORDER BY EXISTS (SELECT FROM sku_nodes WHERE sku = k.name) DESC,
+                        hourly_price_micros * greatest(1, coalesce($1, gpu_counts[1])), name""",
+            gpus,
+        )
+        if not rows:
+            raise Conflict("sku_unavailable", "Nothing is for sale yet. An admin can add a SKU.", reasons={})
+    sku = next((row for row in rows if gpus is None or gpus in row["gpu_counts"]), None)
+    if sku is None:
+        sold = "; ".join(f"{row['name']} sells {_in_words(row['gpu_counts'])}" for row in rows[:10])
+        raise Invalid(f"gpus: {gpus} is not for sale ({sold}). Ask for another count, or another SKU.")
+    gpus = sku["gpu_counts"][0] if gpus is None else gpus
+    units = max(gpus, 1)
+    return Offer(
+        sku=sku["name"],
+        gpus=gpus,
+        cpu_millis=sku["cpu_millis"] * units,
+        memory_mib=sku["memory_mib"] * units,
+        disk_mib=sku["disk_mib"] * units,
+        hourly_rate_micros=sku["hourly_price_micros"],
+    )
+
+
+def _in_words(gpu_counts: list[int]) -> str:
+    if gpu_counts == [0]:
+        return "CPUs only, with no GPU"
+    if len(gpu_counts) > 2 and gpu_counts[-1] - gpu_counts[0] == len(gpu_counts) - 1:
+        return f"{gpu_counts[0]} to {gpu_counts[-1]} GPUs"
+    return f"{' or '.join(map(str, gpu_counts))} GPU{'' if gpu_counts == [1] else 's'}"
+
+
+def _present(db: Reader, row: Row) -> Sku:
+    return Sku(
+        name=row["name"],
+        description=row["description"],
+        shape=row["shape"],
+        gpu_counts=row["gpu_counts"],
+        cpu_millis=row["cpu_millis"],
+        memory_mib=row["memory_mib"],
+        hourly_price=from_micros(row["hourly_price_micros"]),
+        currency=db.process.settings.currency,
+        node_labels=row["node_labels"],
+        enabled=row["enabled"],
+        simulated=row["simulated"],
+        fake_gpus=row["fake_gpus"],
+    )

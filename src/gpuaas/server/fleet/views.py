@@ -1,0 +1,56 @@
+"""Nodes as the API shows them."""
+
+from dataclasses import fields
+
+from gpuaas.server.kit.db import Reader, Row
+from gpuaas.server.kit.paging import PageRequest
+from gpuaas.wire.resources import Node, NodeDetail, NodeFence, Page, Slot
+
+_NODES = """
+    SELECT n.*, (SELECT coalesce(jsonb_agg(to_jsonb(s) - 'node_id' ORDER BY s.id), '[]')
+                 FROM slot_states s WHERE s.node_id = n.id) AS slots
+    FROM nodes n"""
+
+
+async def list_nodes(db: Reader, paging: PageRequest) -> Page[NodeDetail]:
+    rows = await db.rows(
+        f"{_NODES} WHERE phase <> 'retired' AND id > $1 ORDER BY id LIMIT $2", paging.after_id, paging.limit
+    )
+    return paging.page(rows, _present)
+
+
+async def get_node(db: Reader, node_id: str) -> NodeDetail:
+    return _present(await db.one(f"{_NODES} WHERE id = $1", node_id))
+
+
+def for_tenants(node: NodeDetail) -> Node:
+    return Node(**{field.name: getattr(node, field.name) for field in fields(Node)})
+
+
+def _present(row: Row) -> NodeDetail:
+    slots = [Slot(**slot) for slot in row["slots"]]
+    present = [slot for slot in slots if slot.status != "missing"]
+    fences = [NodeFence(**fence) for fence in row["fences"]]
+    return NodeDetail(
+        id=row["id"],
+        name=row["name"],
+        status=row["status"],
+        region=row["region"],
+        labels=row["labels"],
+        cpus=row["cpu_millis"] // 1000,
+        memory_mib=row["memory_mib"],
+        total_gpus=len({slot.gpu_id for slot in present}),
+        free_gpus=sum(slot.status == "available" for slot in slots) if row["status"] == "active" else 0,
+        gpu_models=sorted({slot.model for slot in present if slot.model}),
+        simulated=row["simulated"],
+        fake_gpus=row["fake_gpus"],
+        missing_fences=[fence.name for fence in fences if not fence.enforced],
+        provider=row["provider"],
+        disk_mib=row["disk_mib"],
+        agent_version=row["agent_version"],
+        last_seen_at=row["last_seen_at"],
+        certificate_expires_at=row["certificate_expires_at"],
+        stale_inventory=row["stale_inventory"],
+        fences=fences,
+        slots=slots,
+    )

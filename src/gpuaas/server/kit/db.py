@@ -1,0 +1,187 @@
+"""The database, and with it everything that one server process shares."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+
+import asyncpg
+import msgspec
+
+from gpuaas.server.kit.clock import Clock
+from gpuaas.server.kit.sealing import Keyring
+from gpuaas.server.kit.settings import Settings
+from gpuaas.server.kit.signals import CHANNEL, Signals
+from gpuaas.wire.logs import redact
+from gpuaas.wire.problem import Problem
+
+T = TypeVar("T")
+Row: TypeAlias = asyncpg.Record
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[Row]
+    Pool: TypeAlias = asyncpg.Pool[Row]
+else:
+    Connection, Pool = asyncpg.Connection, asyncpg.Pool
+
+UNREACHABLE = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.exceptions.OperatorInterventionError,
+    asyncpg.exceptions.InsufficientResourcesError,
+    asyncpg.exceptions.TransactionRollbackError,
+)
+"""Faults of the database that another try may get past."""
+_OLDEST_POSTGRES = 15
+
+
+@dataclass
+class Process:
+    settings: Settings
+    keyring: Keyring
+    clock: Clock = field(default_factory=Clock)
+    signals: Signals = field(default_factory=Signals)
+    _parts: dict[type, object] = field(default_factory=dict)
+
+    def provide(self, part: object) -> None:
+        """Hold a feature's state or hooks, which this layer cannot name."""
+        self._parts[type(part)] = part
+
+    def __getitem__(self, kind: type[T]) -> T:
+        return cast(T, self._parts[kind])
+
+
+class Reader:
+    """Runs queries, inside a transaction or outside one."""
+
+    def __init__(self, process: Process, target: Pool | Connection) -> None:
+        self.process = process
+        self._target = target
+
+    def now(self) -> datetime:
+        return self.process.clock.now()
+
+    async def rows(self, sql: str, *args: object) -> list[Row]:
+        return await self._target.fetch(sql, *args)
+
+    async def row(self, sql: str, *args: object) -> Row | None:
+        return await self._target.fetchrow(sql, *args)
+
+    async def one(self, sql: str, *args: object) -> Row:
+        """For a query that always has a row."""
+        [row] = await self._target.fetch(sql, *args)
+        return row
+
+    async def value(self, sql: str, *args: object) -> Any:
+        return await self._target.fetchval(sql, *args)
+
+
+class Transaction(Reader):
+    def __init__(self, process: Process, connection: Connection, actor_id: str | None) -> None:
+        super().__init__(process, connection)
+        self.connection = connection
+        self.actor_id = actor_id
+        """The principal who is acting; None for the system."""
+        self._appends: defaultdict[str, list[tuple[object, ...]]] = defaultdict(list)
+        self._topics: set[str] = set()
+
+    async def execute(self, sql: str, *args: object) -> None:
+        await self.connection.execute(sql, *args)
+
+    def append(self, sql: str, *args: object) -> None:
+        """A write that nothing here reads back. Those with the same SQL go in one trip, before the commit."""
+        self._appends[sql].append(args)
+
+    def signal(self, topic: str) -> None:
+        """Wake the topic's watchers on every replica, if this commits."""
+        self._topics.add(topic)
+
+    async def _flush(self) -> None:
+        for sql, rows in self._appends.items():
+            await self.connection.executemany(sql, rows)
+        if self._topics:
+            await self.execute("SELECT pg_notify($1, unnest($2::text[]))", CHANNEL, list(self._topics))
+
+
+class Database(Reader):
+    def __init__(self, process: Process, pool: Pool) -> None:
+        super().__init__(process, pool)
+        self.pool = pool
+
+    @asynccontextmanager
+    async def transaction(self, actor_id: str | None = None) -> AsyncIterator[Transaction]:
+        async with self.pool.acquire() as connection, connection.transaction():
+            tx = Transaction(self.process, cast(Connection, connection), actor_id)
+            yield tx
+            await tx._flush()
+
+    async def listen(self, listening: Callable[[], None]) -> None:
+        """Deliver signals and keep the clock, until the connection fails. LISTEN needs one of its own."""
+        signals = self.process.signals
+        connection = await connect(self.process.settings.database_url)
+        lost = asyncio.Event()
+        connection.add_termination_listener(lambda _: lost.set())
+        try:
+            await connection.add_listener(CHANNEL, lambda _c, _pid, _channel, topic: signals.wake(str(topic)))
+            signals.wake_all()
+            while True:
+                asked_at = datetime.now(UTC)
+                self.process.clock.follow(
+                    asked_at, await connection.fetchval("SELECT clock_timestamp()", timeout=10)
+                )
+                listening()
+                await asyncio.wait([waiter := asyncio.ensure_future(lost.wait())], timeout=10)
+                waiter.cancel()
+        finally:
+            connection.terminate()
+
+
+async def connect(url: str) -> Connection:
+    """One direct connection, or a message that says why not."""
+    try:
+        connection = await asyncpg.connect(url, timeout=10)
+    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        raise Problem(
+            f"Cannot connect to PostgreSQL at {redact(url)}: {redact(error) or 'no answer'}. "
+            "Check GPUAAS_DATABASE_URL, and that the database is running."
+        ) from None
+    if (major := connection.get_server_version().major) < _OLDEST_POSTGRES:
+        await connection.close()
+        raise Problem(f"This is PostgreSQL {major}. gpuaas needs {_OLDEST_POSTGRES} or newer.")
+    return connection
+
+
+@asynccontextmanager
+async def open_database(process: Process) -> AsyncIterator[Database]:
+    pool = await asyncpg.create_pool(
+        process.settings.database_url,
+        min_size=1,
+        max_size=process.settings.database_connections,
+        init=_set_codecs,
+        reset=_no_reset,
+        statement_cache_size=400,
+        max_cached_statement_lifetime=0,
+        # Compiling would take longer than any query here.
+        server_settings={"jit": "off", "timezone": "UTC", "application_name": "gpuaas"},
+    )
+    try:
+        yield Database(process, pool)
+    finally:
+        pool.terminate()
+
+
+async def _set_codecs(connection: Connection) -> None:
+    await connection.set_type_codec("uuid", schema="pg_catalog", encoder=str, decoder=str)
+    await connection.set_type_codec(
+        "jsonb",
+        schema="pg_catalog",
+        encoder=lambda value: msgspec.json.encode(value).decode(),
+        decoder=msgspec.json.decode,
+    )
+
+
+async def _no_reset(_connection: Connection) -> None:
+    """Pooled connections carry no session state, so the default reset query would be a wasted trip."""

@@ -1,0 +1,63 @@
+"""Refusals. Each knows its HTTP status; its message says what to do next."""
+
+from typing import Any, ClassVar
+
+
+class Refusal(Exception):
+    status: ClassVar[int]
+
+    def __init__(self, code: str, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.details = details
+
+
+class Invalid(Refusal):
+    status = 400
+
+    def __init__(self, message: str, *, code: str = "validation_error", **details: Any) -> None:
+        super().__init__(code, message, **details)
+
+
+class Unauthenticated(Refusal):
+    status = 401
+
+
+class PaymentRequired(Refusal):
+    status = 402
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class NotFound(Refusal):
+    status = 404
+
+    def __init__(self, resource: str, reference: str, hint: str) -> None:
+        noun = "SKU" if resource == "sku" else resource
+        super().__init__(f"{resource}_not_found", f"There is no {noun} '{reference[:128]}'. {hint}")
+
+
+class WrongMethod(Refusal):
+    status = 405
+
+
+class Conflict(Refusal):
+    status = 409
+
+
+class TooLarge(Refusal):
+    status = 413
+
+
+class Internal(Refusal):
+    status = 500
+
+
+class Unavailable(Refusal):
+    status = 503
+
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__("service_unavailable", message, **details)

@@ -1,0 +1,146 @@
+"""What every request passes before any route sees it: its correlation id, who is calling, and the limits."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection
+
+import msgspec
+import structlog
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gpuaas.server.kit.correlation import correlated
+from gpuaas.server.kit.db import UNREACHABLE
+from gpuaas.server.kit.errors import Internal, Invalid, NotFound, Refusal, TooLarge, Unavailable, WrongMethod
+from gpuaas.server.kit.routing import ADMIN_PREFIX, PREFIX, Caller, refusal_reply, respond
+from gpuaas.wire.requests import PATTERNS_IN_WORDS
+
+log = structlog.get_logger()
+MAX_BODY_BYTES = 1024 * 1024
+MAX_DEPTH = 64
+Authenticate = Callable[[Headers, bool], Awaitable[Caller]]
+"""Takes the headers, and whether an admin is needed."""
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, authenticate: Authenticate, public_paths: Collection[str]) -> None:
+        self._app = app
+        self._authenticate = authenticate
+        self._public_paths = public_paths
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        began = time.perf_counter()
+        status = 0
+
+        async def send_correlated(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-correlation-id", correlation_id.encode())]
+            await send(message)
+
+        with correlated(headers.get("x-correlation-id")) as correlation_id:
+            try:
+                await self._admit(scope, headers, receive, send_correlated)
+            except ClientDisconnect:
+                return
+            except Exception as error:
+                refusal = _as_refusal(error, scope)
+                if not status:
+                    await respond(refusal_reply(refusal))(scope, receive, send_correlated)
+            elapsed_ms = round((time.perf_counter() - began) * 1000, 1)
+            write = log.debug if scope["method"] == "GET" and status < 400 else log.info
+            write("request", method=scope["method"], path=scope["path"], status=status, ms=elapsed_ms)
+
+    async def _admit(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if path.startswith(PREFIX) and path not in self._public_paths:
+            scope["caller"] = await self._authenticate(headers, path.startswith(ADMIN_PREFIX))
+        if "\0" in path or b"%00" in scope["query_string"]:
+            raise Invalid("The URL holds a NUL character. Remove it.")
+        body = await _read_body(Request(scope, receive))
+        scope["document"] = _parse(body, headers) if body else None
+        pending: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return pending.pop() if pending else await receive()
+
+        await self._app(scope, replay, send)
+
+
+async def _read_body(request: Request) -> bytes:
+    too_large = TooLarge("too_large", "The body is over the limit of 1 MiB. Send less.", limit=MAX_BODY_BYTES)
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise too_large
+    return bytes(body)
+
+
+def _parse(body: bytes, headers: Headers) -> object:
+    if "json" not in headers.get("content-type", "").lower():
+        raise Invalid("Send the body as JSON, with `Content-Type: application/json`.", code="invalid_request")
+    too_deep = Invalid(f"The body is nested deeper than the limit of {MAX_DEPTH}. Flatten it.")
+    try:
+        document = msgspec.json.decode(body)
+    except RecursionError:
+        raise too_deep from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Invalid(
+            f"The body is not valid JSON in UTF-8 ({error}). Correct it and send it again."
+        ) from None
+    level = [document]
+    for _ in range(MAX_DEPTH + 1):
+        if any(isinstance(item, str) and "\0" in item for item in level):
+            raise Invalid("The body holds a NUL character. Remove it.")
+        containers = [item for item in level if isinstance(item, list | dict)]
+        if not containers:
+            return document
+        level = [inner for item in containers for inner in item]
+        level += [inner for item in containers if isinstance(item, dict) for inner in item.values()]
+    raise too_deep
+
+
+def _as_refusal(error: Exception, scope: Scope) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case RequestValidationError():
+            return _validation_refusal(error)
+        case HTTPException(status_code=404):
+            return NotFound("route", scope["path"], "/openapi.json lists the routes.")
+        case HTTPException(status_code=405):
+            return WrongMethod(
+                "invalid_request", f"This route takes no {scope['method']}. See /openapi.json."
+            )
+        case HTTPException():
+            return Invalid(str(error.detail), code="invalid_request")
+    if isinstance(error, UNREACHABLE):
+        log.warning("database unreachable", error=repr(error))
+        return Unavailable("The database is not answering. Try again shortly.")
+    log.error("request failed", exc_info=error)
+    return Internal(
+        "internal_error", "Something went wrong on our side. Give the operator the correlation id."
+    )
+
+
+def _validation_refusal(error: RequestValidationError) -> Invalid:
+    """Names each field and what is wrong with it, but never repeats a value: it may be a password."""
+    fields = {}
+    for fault in list(error.errors())[:20]:
+        place, *inside = fault["loc"]
+        name = ".".join(str(part)[:64] for part in inside if part != "[key]") or place
+        pattern = fault.get("ctx", {}).get("pattern")
+        if fault["type"] == "extra_forbidden":
+            fields[name] = "is not a field of this request"
+        elif fault["type"] == "missing":
+            fields[name] = "this header is required" if place == "header" else "is required"
+        else:
+            fields[name] = PATTERNS_IN_WORDS.get(pattern) or fault["msg"].removeprefix("Value error, ")
+    return Invalid("; ".join(f"{name}: {fault}" for name, fault in fields.items()) + ".", fields=fields)

@@ -1,0 +1,117 @@
+"""Background work. A job makes a step prompt, and a sweep makes it certain. Either may run twice."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import structlog
+from pgqueuer import AsyncpgDriver, Queries, QueueManager
+from pgqueuer import Job as QueuedJob
+
+from gpuaas.server.kit.correlation import correlated, correlation_id
+from gpuaas.server.kit.db import Database, Transaction, connect
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Job:
+    """Takes a resource's id, rereads it, and does the next step."""
+
+    name: str
+    run: Callable[[Database, str], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    run: Callable[[Database], Awaitable[None]]
+    every_seconds: float
+    after_seconds: float = 0
+    """How long the process must have run. A sweep that judges nodes first gives them time to dial back in."""
+
+
+async def enqueue(tx: Transaction, name: str, resource_id: str = "", delay: timedelta | None = None) -> None:
+    """Commits with the transaction. There is no dedupe key: it would drop a nudge sent during a run."""
+    await Queries(AsyncpgDriver(tx.connection)).enqueue(
+        name, f"{resource_id} {correlation_id()}".encode(), execute_after=delay
+    )
+
+
+async def work(db: Database, jobs: Sequence[Job], working: Callable[[], None]) -> None:
+    """Run queued jobs until the connection fails."""
+    connection = await connect(db.process.settings.database_url)
+    try:
+        manager = QueueManager(Queries(AsyncpgDriver(connection)))
+        connection.add_termination_listener(lambda _: manager.shutdown.set())
+        for job in jobs:
+            manager.entrypoint(job.name)(_entrypoint(db, job))
+        working()
+        await manager.run(max_concurrent_tasks=20, shutdown_on_listener_failure=True)
+    finally:
+        connection.terminate()
+
+
+def _entrypoint(db: Database, job: Job) -> Any:
+    async def run(queued: QueuedJob) -> None:
+        resource_id, _, correlation = (queued.payload or b"").decode().partition(" ")
+        with correlated(correlation):
+            await job.run(db, resource_id)
+
+    return run
+
+
+async def repeat(db: Database, sweep: Sweep, swept: Callable[[], None]) -> None:
+    if sweep.after_seconds:
+        # Also after a failure: while the database was away, nodes could not be heard either.
+        swept()
+        await asyncio.sleep(sweep.after_seconds)
+    while True:
+        with correlated():
+            await sweep.run(db)
+        swept()
+        await asyncio.sleep(sweep.every_seconds)
+
+
+class Loops:
+    """Keeps background loops running, and knows which of them are failing."""
+
+    def __init__(self) -> None:
+        self.failing: set[str] = set()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._closing = False
+        self._all_working = asyncio.Event()
+
+    def keep(self, name: str, loop: Callable[[Callable[[], None]], Awaitable[None]]) -> None:
+        """`loop` gets a function to call whenever it has proved to work."""
+        self.failing.add(name)
+        self._tasks.append(asyncio.create_task(self._keep(name, loop)))
+
+    async def _keep(self, name: str, loop: Callable[[Callable[[], None]], Awaitable[None]]) -> None:
+        while not self._closing:
+            try:
+                await loop(lambda: self._working(name))
+            except Exception:
+                if self._closing:
+                    return
+                log.exception("background loop failed", loop=name)
+            self.failing.add(name)
+            await asyncio.sleep(1)
+
+    def _working(self, name: str) -> None:
+        self.failing.discard(name)
+        if not self.failing:
+            self._all_working.set()
+
+    async def all_working(self) -> None:
+        """Wait a while for each loop to have worked once. One that has not shows in `failing`."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._all_working.wait(), 10)
+
+    async def close(self) -> None:
+        self._closing = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -1,0 +1,57 @@
+"""Sockets are bound before anything else is made, so that a port in use leaves nothing half-done."""
+
+import asyncio
+import errno
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from gpuaas.wire.problem import Problem
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+
+def bind(host: str, port: int, option: str) -> socket.socket:
+    """`option` is how the user can choose another port."""
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise Problem(
+                f"Port {port} is in use. Stop what is using it, or choose another with {option}."
+            ) from None
+        raise Problem(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another address."
+        ) from None
+
+
+@asynccontextmanager
+async def serving_http(app: "ASGIApp", listener: socket.socket) -> AsyncIterator[None]:
+    import uvicorn
+
+    config = uvicorn.Config(
+        app,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=5,
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    # Not `serve`, which would take over the process's signals.
+    server.lifespan = config.lifespan_class(config)
+    await server.startup([listener])
+    ticking = asyncio.create_task(server.main_loop())
+    try:
+        yield
+    finally:
+        ticking.cancel()
+        await server.shutdown()

@@ -1,0 +1,75 @@
+"""Settings of a server process, from a TOML file and `GPUAAS_*` variables. The variables win."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from gpuaas.wire.problem import Problem
+
+_PREFIX = "GPUAAS_"
+_NOT_SETTINGS = {"URL", "TOKEN", "PROJECT", "CONFIG", "GPU_IDS", "JOIN_TOKEN", "SKIP_CONSOLE"}
+"""Variables of the client, the agent and the build, which may share the server's environment."""
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    database_url: str = Field("", repr=False)
+    secret_key: str = Field("", repr=False)
+    host: str = "127.0.0.1"
+    port: Port = 8470
+    agent_host: str = "127.0.0.1"
+    agent_port: Port = 8471
+    agent_address: str = ""
+    currency: str = Field("USD", pattern=r"^[A-Z]{3}$")
+    database_connections: int = Field(10, ge=2, le=1000)
+    heartbeat_seconds: float = Field(10, ge=0.1, le=300)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    def required_database_url(self) -> str:
+        if not self.database_url.startswith(("postgresql://", "postgres://")):
+            raise Problem(
+                "Set GPUAAS_DATABASE_URL to a URL like postgresql://user:password@host/database. "
+                "For `gpuaas up`, it is in admin.env in the data folder."
+            )
+        return self.database_url
+
+
+def load_settings(environ: Mapping[str, str], file: Path | None = None) -> Settings:
+    values = _read(file) if file else {}
+    for name in values:
+        _require_known(name, f"`{name}` in {file}")
+    for variable, value in environ.items():
+        name = variable.removeprefix(_PREFIX)
+        if variable.startswith(_PREFIX) and name not in _NOT_SETTINGS:
+            _require_known(name.lower(), variable)
+            values[name.lower()] = value
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+        raise Problem(f"A setting is wrong. {'; '.join(faults)}.") from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise Problem(f"Cannot read the settings file {file}: {error.strerror}.") from None
+    except ValueError as error:
+        raise Problem(f"{file} is not TOML in UTF-8: {error}.") from None
+
+
+def _require_known(name: str, shown: str) -> None:
+    if name not in Settings.model_fields:
+        close = difflib.get_close_matches(name.lower(), Settings.model_fields, n=1)
+        hint = (
+            f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(Settings.model_fields)}."
+        )
+        raise Problem(f"Unknown setting {shown}. {hint}")

@@ -1,0 +1,1 @@
+"""Limits and switches that an operator changes while the server runs."""

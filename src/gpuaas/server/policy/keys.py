@@ -1,0 +1,113 @@
+"""Every policy key, with its type, bounds and default."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any, Generic, TypeVar
+
+from gpuaas.wire.money import to_micros
+from gpuaas.wire.requests import MAX_DURATION_SECONDS
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    allowed: str
+    accepts: Callable[[Any], bool]
+    read: Callable[[Any], T] = lambda value: value
+
+
+@dataclass(frozen=True)
+class Key(Generic[T]):
+    name: str
+    kind: Kind[T]
+    default: Any
+    description: str
+    global_only: bool = False
+    enforced: bool = True
+
+
+def _whole(low: int, high: int) -> Kind[int]:
+    return Kind(f"a whole number from {low} to {high}", lambda v: type(v) is int and low <= v <= high)
+
+
+def _or_null(kind: Kind[int]) -> Kind[int | None]:
+    return Kind(f"{kind.allowed}, or null", lambda v: v is None or kind.accepts(v))
+
+
+_SECONDS = _whole(1, MAX_DURATION_SECONDS)
+_COUNT = _whole(1, 1_000_000_000)
+_MONEY = Kind(
+    'an amount as a string, such as "5.00"',
+    lambda v: isinstance(v, str) and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,6})?", v) is not None,
+    lambda v: to_micros(Decimal(v)),
+)
+_SWITCH: Kind[bool] = Kind("true or false", lambda v: type(v) is bool)
+_ISOLATION: Kind[str] = Kind("user-revoke or full-reimage", lambda v: v in ("user-revoke", "full-reimage"))
+
+BILLING_WINDOW = Key(
+    "billing.window_seconds", _whole(10, 3600), 60, "How often running charges are updated", global_only=True
+)
+MINIMUM_RUNWAY = Key(
+    "billing.minimum_runway_seconds", _whole(0, 86400), 60, "How much time must be affordable to start"
+)
+MAX_CONCURRENT = Key(
+    "allocation.max_concurrent_per_user", _whole(0, 1_000_000), 50, "Allocations that a user runs at once"
+)
+MAX_QUEUED = Key(
+    "allocation.max_queued_per_user", _whole(0, 1_000_000), 1000, "Allocations that a user has waiting"
+)
+MAX_DURATION = Key(
+    "allocation.max_duration_seconds", _or_null(_SECONDS), None, "The longest, and the default, duration"
+)
+QUEUE_TIMEOUT = Key(
+    "allocation.queue_timeout_seconds", _SECONDS, 604800, "How long an allocation waits for capacity"
+)
+START_TIMEOUT = Key(
+    "allocation.start_timeout_seconds", _whole(10, 86400), 600, "How long a node has to confirm a start"
+)
+RELEASE_TIMEOUT = Key(
+    "allocation.release_timeout_seconds", _whole(30, 86400), 600, "How long a node has to prove a clean-up"
+)
+NODE_LOST_AFTER = Key(
+    "node.lost_after_seconds",
+    _whole(60, 366 * 86400),
+    86400,
+    "How long a node is offline before its allocations are given up",
+    global_only=True,
+)
+
+_RESERVED: list[Key[Any]] = [
+    Key("billing.low_balance_threshold", _MONEY, "5.00", "The balance at which an org is warned"),
+    Key("billing.minimum_deposit", _MONEY, "10.00", "The smallest card top-up"),
+    Key("billing.maximum_deposit", _MONEY, "1000.00", "The largest card top-up"),
+    Key("billing.refund_window_days", _whole(0, 3660), 30, "How long a refund goes back to the card"),
+    Key("allocation.idle_timeout_seconds", _or_null(_SECONDS), None, "When an idle allocation is reclaimed"),
+    Key("allocation.minimum_gap_seconds", _SECONDS, 86400, "The shortest gap for work without a duration"),
+    Key("allocation.isolation_model", _ISOLATION, "user-revoke", "How bare metal is cleaned"),
+    Key("reservation.max_duration_seconds", _SECONDS, 604800, "The longest booking"),
+    Key("reservation.horizon_days", _whole(1, 3660), 366, "How far ahead a booking can start"),
+    Key("rate_limit.api_requests_per_minute", _COUNT, 1200, "Requests by one principal"),
+    Key("rate_limit.financial_requests_per_minute", _COUNT, 30, "Requests that move money"),
+    Key("rate_limit.terminal_token_requests_per_minute", _COUNT, 10, "Requests for terminal tokens"),
+    Key("terminal.session_max_ttl_seconds", _SECONDS, 14400, "The longest terminal session"),
+    Key("terminal.recording", _SWITCH, True, "Whether terminals are recorded"),
+    Key("audit.retention_days", _whole(1, 36600), 365, "How long audit entries are kept", global_only=True),
+]
+"""Names of the public interface whose values are checked and stored, but that no feature reads yet."""
+
+_ALL: list[Key[Any]] = [
+    BILLING_WINDOW,
+    MINIMUM_RUNWAY,
+    MAX_CONCURRENT,
+    MAX_QUEUED,
+    MAX_DURATION,
+    QUEUE_TIMEOUT,
+    START_TIMEOUT,
+    RELEASE_TIMEOUT,
+    NODE_LOST_AFTER,
+    *(replace(key, enforced=False) for key in _RESERVED),
+]
+KEYS = {key.name: key for key in _ALL}

@@ -1,0 +1,23 @@
+"""Who is physically on a slot. Only the node's proof of clean-up, or the node's removal, clears it."""
+
+from gpuaas.server.kit.db import Transaction
+from gpuaas.server.scheduling.placement import Need, Plan
+
+
+async def occupy(tx: Transaction, occupant_id: str, need: Need, plan: Plan, claim_id: str | None) -> None:
+    await tx.execute(
+        """WITH occupancy AS (
+               INSERT INTO occupancies (id, node_id, claim_id, cpu_millis, memory_mib, disk_mib)
+               VALUES ($1, $2, $3, $4, $5, $6)
+           )
+           INSERT INTO occupied_slots (slot_id, occupancy_id) SELECT unnest($7::uuid[]), $1""",
+        *(occupant_id, plan.node.id, claim_id, *need.resources, [slot.id for slot in plan.slots]),
+    )
+
+
+async def block(tx: Transaction, occupant_id: str) -> None:
+    await tx.execute("UPDATE occupancies SET cleanup_blocked = true WHERE id = $1", occupant_id)
+
+
+async def clear(tx: Transaction, occupant_id: str) -> None:
+    await tx.execute("DELETE FROM occupancies WHERE id = $1", occupant_id)

@@ -1,0 +1,80 @@
+"""Loads what placement looks at. SQL shortlists the nodes, so that a large fleet is not read for each request."""
+
+import math
+from collections.abc import Collection
+
+from gpuaas.server.kit.db import Reader, Row
+from gpuaas.server.scheduling.placement import Hold, Need, Node, Plan, Refusals, Resources, Slot, place
+
+_SHORTLIST = 16
+_SOUND = "s.kind = k.slot_kind AND s.status IN ('available', 'in_use', 'cleanup_blocked')"
+
+# An occupant holds its slots now whatever the calendar says: the end of a claim frees nothing.
+_COLUMNS = f"""
+    n.id, n.status, n.cpu_millis, n.memory_mib, n.disk_mib, n.fake_gpus,
+    (SELECT jsonb_agg(jsonb_build_array(s.id, s.gpu_id, s.numa_node) ORDER BY s.pci_address, s.gpu_id)
+     FROM slot_states s WHERE s.node_id = n.id AND {_SOUND}) AS slots,
+    (SELECT jsonb_agg(hold) FROM (
+        SELECT jsonb_build_array(
+            extract(epoch FROM lower(c.during)), extract(epoch FROM upper(c.during)),
+            c.cpu_millis, c.memory_mib, c.disk_mib, ARRAY(SELECT slot_id FROM claim_slots WHERE claim_id = c.id))
+        FROM claims c WHERE c.node_id = n.id AND c.live AND c.during && tstzrange(to_timestamp($2), NULL)
+        UNION ALL
+        SELECT jsonb_build_array(
+            $2, NULL, o.cpu_millis, o.memory_mib, o.disk_mib,
+            ARRAY(SELECT slot_id FROM occupied_slots WHERE occupancy_id = o.id))
+        FROM occupancies o WHERE o.node_id = n.id
+            AND (SELECT c.live AND c.during @> to_timestamp($2) FROM claims c WHERE c.id = o.claim_id) IS NOT TRUE
+    ) holds (hold)) AS holds"""
+
+_BEST = f"""
+    WITH shortlist AS MATERIALIZED (
+        SELECT n.id, a.awaited, n.status = 'active' AND NOT a.awaited AND g.free >= $3 AS promising
+        FROM sku_nodes m JOIN skus k ON k.name = m.sku JOIN nodes n ON n.id = m.node_id,
+            LATERAL (SELECT count(*) AS sound, count(*) FILTER (WHERE s.status = 'available') AS free
+                     FROM slot_states s WHERE s.node_id = n.id AND {_SOUND}) g,
+            LATERAL (SELECT EXISTS (SELECT FROM sku_nodes WHERE node_id = n.id AND sku = ANY($4)) AS awaited) a
+        WHERE k.name = $1
+        ORDER BY promising DESC, g.sound >= $3 DESC, n.status = 'active' DESC, g.free, n.id LIMIT $5
+    )
+    SELECT {_COLUMNS}, l.awaited, l.promising FROM shortlist l JOIN nodes n USING (id), skus k WHERE k.name = $1"""
+
+
+async def plan(db: Reader, sku: str, need: Need, awaited_skus: Collection[str]) -> Plan | Refusals:
+    """Refusals are counted over the shortlist only; `explain` counts every node."""
+    rows = await db.rows(_BEST, sku, need.start, need.gpus, list(awaited_skus), _SHORTLIST)
+    outcome = place(need, map(_node, rows))
+    if isinstance(outcome, Plan) or len(rows) < _SHORTLIST:
+        return outcome
+    # The shortlist goes by GPUs alone, so nodes short of CPUs or memory may have crowded out one that would do.
+    if outcome.only_busy and not all(row["promising"] for row in rows):
+        return outcome
+    return await explain(db, sku, need, awaited_skus)
+
+
+async def explain(db: Reader, sku: str, need: Need, awaited_skus: Collection[str]) -> Plan | Refusals:
+    return place(need, map(_node, await db.rows(_BEST, sku, need.start, need.gpus, list(awaited_skus), None)))
+
+
+async def one_node(db: Reader, sku: str, need: Need, node_id: str) -> Node:
+    return _node(
+        await db.one(
+            f"SELECT {_COLUMNS}, false AS awaited FROM nodes n, skus k WHERE k.name = $1 AND n.id = $3",
+            *(sku, need.start, node_id),
+        )
+    )
+
+
+def _node(row: Row) -> Node:
+    return Node(
+        id=row["id"],
+        status=row["status"],
+        capacity=Resources(row["cpu_millis"], row["memory_mib"], row["disk_mib"]),
+        slots=[Slot(*slot) for slot in row["slots"] or ()],
+        holds=[
+            Hold(start, math.inf if end is None else end, Resources(*resources), slot_ids)
+            for start, end, *resources, slot_ids in row["holds"] or ()
+        ],
+        awaited=row["awaited"],
+        fake_gpus=row["fake_gpus"],
+    )

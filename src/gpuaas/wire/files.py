@@ -1,0 +1,66 @@
+"""Files that hold credentials, and folders that belong to one process."""
+
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpuaas.wire.problem import Problem
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Mode 600, and whole or not at all, even across a power cut."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    Path(file.name).replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def write_env_file(path: Path, variables: Mapping[str, str]) -> None:
+    write_private(path, "".join(f"{name}={value}\n" for name, value in variables.items()).encode())
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """Empty if there is no such file."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except FileNotFoundError:
+        return {}
+    return {name.strip(): value.strip() for name, _, value in (line.partition("=") for line in lines)}
+
+
+def default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "gpuaas"
+
+
+@contextmanager
+def sole_use(folder: Path, taken: str, patience_seconds: float = 0) -> Iterator[None]:
+    """Make the folder if need be, and lock it. The kernel lets go however the process ends."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise Problem(f"Cannot use {folder}: {cause}. Choose a folder that you can write to.") from None
+    try:
+        deadline = time.monotonic() + patience_seconds
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    raise Problem(taken) from None
+                time.sleep(0.02)
+        yield
+    finally:
+        os.close(lock)

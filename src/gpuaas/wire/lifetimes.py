@@ -1,0 +1,34 @@
+"""How the long-running parts of a process end."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+import uvloop
+
+
+async def first_to_end(*parts: Coroutine[Any, Any, object]) -> None:
+    """Run the parts until one returns or raises, and cancel the others."""
+    tasks = [asyncio.create_task(part) for part in parts]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        next(task for task in tasks if task.done()).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def run_until_signalled(main: Coroutine[Any, Any, object]) -> None:
+    """SIGINT, SIGTERM and SIGHUP cancel `main`, once, and it is given the time to tidy up."""
+
+    async def run() -> None:
+        signalled = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # Under nohup, a hang-up stays ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        await first_to_end(main, signalled.wait())
+
+    uvloop.run(run())

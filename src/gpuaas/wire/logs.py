@@ -1,0 +1,62 @@
+"""Structured logs for the server and the agent. Every line passes through `redact`, and nowhere else."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+_SECRET_KEY = re.compile(r"password|secret|token$|authorization|cookie|private|^env$", re.IGNORECASE)
+_SECRET_TEXT = re.compile(
+    r"\bgpu[tj]_[\w-]{20,}"  # our API and join tokens
+    r"|(?<=bearer )[\w.~+/=-]{16,}"
+    r"|(?<=password=)[^\s&]+"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
+    re.IGNORECASE | re.DOTALL,
+)
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
+REDACTED = "[redacted]"
+
+
+def redact(value: Any) -> Any:
+    """Remove what is named like a secret or shaped like one, at any depth."""
+    if isinstance(value, Mapping):
+        return {
+            key: REDACTED if _SECRET_KEY.search(str(key)) else redact(item) for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [redact(item) for item in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    return _URL_PASSWORD.sub(rf"\1{REDACTED}@", _SECRET_TEXT.sub(REDACTED, str(value)))
+
+
+def configure(level: str = "info", file: Path | None = None) -> None:
+    """Write JSON lines, ours and our libraries' alike."""
+    stream = (
+        os.fdopen(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "a") if file else sys.stderr
+    )
+    processors: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+        lambda _logger, _method, line: redact(line),
+        structlog.processors.JSONRenderer(),
+    ]
+    structlog.configure(
+        processors=processors,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(stream),
+    )
+    handler = logging.StreamHandler(stream)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *processors]
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

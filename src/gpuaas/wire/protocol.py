@@ -1,0 +1,138 @@
+"""The agent protocol: MessagePack frames on WebSockets that the node dials, over TLS.
+
+`/ca`, `/join` and `/renew` need no client certificate; `/control` does. Reports describe a state and not a
+change, so sending one twice is harmless. They carry durations, because a node's clock is not trusted.
+"""
+
+from typing import Annotated, NamedTuple, Self
+
+from msgspec import Meta, Struct
+
+from gpuaas.wire.hardware import Fence, Inventory
+from gpuaas.wire.problem import Problem
+
+VERSION = 1
+SERVER_NAME = "gateway.gpuaas.internal"
+"""The name in every gateway's certificate. The pinned CA is what is trusted, so any address may lead there."""
+MAX_FRAME_BYTES = 4 * 1024 * 1024
+REFUSED = 4401
+"""The close code for a node, token or certificate that is not accepted. The close reason says why."""
+SUPERSEDED = 4409
+
+WorkloadId = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
+Duration = Annotated[float, Meta(ge=0, le=1e10)]
+
+
+class JoinToken(NamedTuple):
+    secret: str
+    ca_sha256: str
+
+    def __str__(self) -> str:
+        return f"{self.secret}.{self.ca_sha256}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        secret, _, ca_sha256 = text.strip().partition(".")
+        if not secret or len(ca_sha256) != 64:
+            raise Problem("That is not a whole join token. Copy it again from `gpuaas admin nodes add`.")
+        return cls(secret, ca_sha256.lower())
+
+
+class Challenge(Struct, frozen=True):
+    nonce: bytes
+
+    def text_to_sign(self) -> bytes:
+        """Prefixed, so that the signature is of no use in a TLS handshake with the same key."""
+        return b"gpuaas node key proof\0" + self.nonce
+
+
+class KeyProof(Struct, frozen=True, kw_only=True):
+    """Answers a challenge. `claim` is the token's secret on `/join`, and the node's id on `/renew`."""
+
+    claim: str
+    public_key: bytes
+    signature: bytes
+
+
+class Credentials(Struct, frozen=True, kw_only=True):
+    node_id: str
+    certificate: bytes
+    task_key: bytes
+
+
+class Hello(Struct, frozen=True, kw_only=True):
+    protocol: int
+    agent_version: str
+
+
+class Welcome(Struct, frozen=True, kw_only=True):
+    epoch: int
+    server_time: float
+    heartbeat_seconds: float
+
+
+class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
+    """Also the full report: it lists every workload that the node knows of."""
+
+    generation: int
+    workload_ids: list[WorkloadId]
+
+
+class Hardware(Struct, frozen=True, kw_only=True, tag="hardware"):
+    inventory: Inventory
+    fences: list[Fence]
+
+
+class Started(Struct, frozen=True, kw_only=True, tag="started"):
+    workload_id: WorkloadId
+    age_seconds: Duration
+
+
+class Output(Struct, frozen=True, kw_only=True, tag="output"):
+    workload_id: WorkloadId
+    offset: int
+    data: bytes
+
+
+class Ended(Struct, frozen=True, kw_only=True, tag="ended"):
+    """Sent once all output is stored. Unless `leftover` says otherwise, it proves the clean-up."""
+
+    workload_id: WorkloadId
+    age_seconds: Duration | None = None
+    """How long ago the command started; None if it never did."""
+    ran_seconds: Duration | None = None
+    exit_code: int | None = None
+    reason_code: str | None = None
+    reason: str | None = None
+    leftover: str | None = None
+
+
+class TaskRefused(Struct, frozen=True, kw_only=True, tag="task_refused"):
+    task_id: int | None
+    cause: str
+
+
+class SignedTask(Struct, frozen=True, kw_only=True, tag="task"):
+    envelope: bytes
+    signature: bytes
+
+
+class OutputStored(Struct, frozen=True, kw_only=True, tag="output_stored"):
+    workload_id: WorkloadId
+    end: int
+
+
+class Settled(Struct, frozen=True, kw_only=True, tag="settled"):
+    """The workload's outcome is committed, so the node may forget it."""
+
+    workload_id: WorkloadId
+
+
+class ServerTime(Struct, frozen=True, kw_only=True, tag="server_time"):
+    """Answers a heartbeat."""
+
+    now: float
+
+
+NodeMessage = Heartbeat | Hardware | Started | Output | Ended | TaskRefused
+ServerMessage = SignedTask | OutputStored | Settled | ServerTime

@@ -1,0 +1,169 @@
+"""What the API accepts. A field marked `exclude` stays out of the audit log."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from gpuaas.wire.names import is_id
+
+MAX_DURATION_SECONDS = 10 * 366 * 86400
+MAX_WORD_BYTES = 100_000
+"""Below the kernel's limit for one argument or variable."""
+
+
+def _not_an_id(name: str) -> str:
+    if is_id(name):
+        raise ValueError("must not look like an id")
+    return name
+
+
+def _an_id(text: str) -> str:
+    if not is_id(text):
+        raise ValueError("must be an id (a UUID)")
+    return text.lower()
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1970 <= moment.year <= 9000:
+        raise ValueError("must be between the years 1970 and 9000")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _fits_exec(word: str) -> str:
+    if len(word.encode()) > MAX_WORD_BYTES:
+        raise ValueError(f"must be at most {MAX_WORD_BYTES} bytes")
+    return word
+
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
+USERNAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$"
+VARIABLE_PATTERN = r"^[A-Za-z_][A-Za-z0-9_]{0,254}$"
+PATTERNS_IN_WORDS = {
+    NAME_PATTERN: "must be 1 to 63 letters, digits, dots, dashes or underscores, and start with a letter or digit",
+    USERNAME_PATTERN: "must be 1 to 128 letters, digits or . _ @ + -, and start with a letter or digit",
+    VARIABLE_PATTERN: "must be letters, digits or underscores, and not start with a digit",
+}
+
+Id = Annotated[str, AfterValidator(_an_id)]
+Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN), AfterValidator(_not_an_id)]
+Username = Annotated[str, StringConstraints(pattern=USERNAME_PATTERN), AfterValidator(_not_an_id)]
+Password = Annotated[str, Field(min_length=8, max_length=1024, exclude=True)]
+Title = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=128)]
+Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
+Money = Annotated[Decimal, Field(ge=0, le=1_000_000_000, decimal_places=6)]
+Price = Annotated[Decimal, Field(ge=0, le=100_000, decimal_places=6)]
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Seconds = Annotated[int, Field(ge=1, le=MAX_DURATION_SECONDS, strict=True)]
+GpuCount = Annotated[int, Field(ge=0, le=1024, strict=True)]
+GpuCounts = Annotated[list[GpuCount], Field(min_length=1, max_length=1024)]
+CpuMillis = Annotated[int, Field(ge=10, le=2_000_000, strict=True)]
+MemoryMib = Annotated[int, Field(ge=16, le=100_000_000, strict=True)]
+Labels = Annotated[dict[Name, Title], Field(max_length=64)]
+Word = Annotated[str, AfterValidator(_fits_exec)]
+Variable = Annotated[str, StringConstraints(pattern=VARIABLE_PATTERN)]
+
+
+class Body(BaseModel):
+    # A misspelt field would otherwise be dropped, and the caller billed for something else.
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Login(Body):
+    username: str = Field(max_length=128)
+    password: str = Field(max_length=1024, exclude=True)
+
+
+class NewUser(Body):
+    username: Username
+    password: Password
+    role: Literal["user", "admin"] = "user"
+
+
+class PasswordReset(Body):
+    password: Password
+
+
+class PasswordChange(Body):
+    current_password: str = Field(max_length=1024, exclude=True)
+    password: Password
+
+
+class TokenRequest(Body):
+    name: Title
+    expires_in: Seconds | None = None
+
+
+class NewOrg(Body):
+    name: Title
+
+
+class NewProject(Body):
+    name: Name
+    org_id: Id | None = None
+
+
+class PolicyChange(Body):
+    value: Any
+    org_id: Id | None = None
+    project_id: Id | None = None
+
+
+class Credit(Body):
+    amount: Annotated[Money, Field(gt=0)]
+    reason: Reason
+
+
+class NewNode(Body):
+    name: Name
+    region: Name = "default"
+    labels: Labels = {}
+
+
+class NodeChange(Body):
+    region: Name | None = None
+    labels: Labels | None = None
+
+
+class NewSku(Body):
+    name: Name
+    description: str = Field("", max_length=1000)
+    shape: Literal["container"] = "container"
+    gpu_counts: GpuCounts
+    cpu_millis: CpuMillis = 1000
+    memory_mib: MemoryMib = 1024
+    hourly_price: Price
+    node_labels: Labels = {}
+
+
+class SkuChange(Body):
+    description: str | None = Field(None, max_length=1000)
+    gpu_counts: GpuCounts | None = None
+    cpu_millis: CpuMillis | None = None
+    memory_mib: MemoryMib | None = None
+    hourly_price: Price | None = None
+    node_labels: Labels | None = None
+    enabled: bool | None = None
+
+
+class AllocationRequest(Body):
+    sku: str | None = Field(None, max_length=128, description="Without it, the cheapest that sells `gpus`.")
+    gpus: GpuCount | None = Field(None, description="Without it, the fewest that the SKU sells.")
+    name: Name | None = None
+    command: Annotated[list[Word], Field(min_length=1, max_length=4096)] | None = Field(None, exclude=True)
+    env: dict[Variable, Word] | None = Field(None, max_length=1000, exclude=True)
+    duration: Seconds | None = None
+    queue: bool = False
+
+    @model_validator(mode="after")
+    def _runnable(self) -> Self:
+        if self.command and not self.command[0]:
+            raise ValueError("command must start with a program's name")
+        if "GPUAAS_GPU_IDS" in (self.env or {}):
+            raise ValueError("env cannot set GPUAAS_GPU_IDS, which lists the granted GPUs")
+        return self
+
+
+class ForceRelease(Body):
+    reason: Reason

@@ -1,0 +1,281 @@
+"""What the API answers with.
+
+Plain dataclasses, so that the CLI starts without pydantic. States are strings, because later releases add more.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page(Generic[T]):
+    items: list[T]
+    next_cursor: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErrorBody:
+    code: str
+    message: str
+    correlation_id: str
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class User:
+    id: str
+    username: str
+    role: str
+    personal_org_id: str | None
+    default_project_id: str | None
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    access_token: str
+    token_type: str
+    expires_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Token:
+    id: str
+    name: str
+    created_at: datetime
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewToken(Token):
+    """The only time that the secret is shown."""
+
+    token: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Org:
+    id: str
+    name: str
+    personal: bool
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    id: str
+    org_id: str
+    name: str
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyOverride:
+    org_id: str | None
+    project_id: str | None
+    value: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """`value` holds wherever no override does. `enforced` is false for a key that nothing reads yet."""
+
+    key: str
+    value: Any
+    default: Any
+    allowed: str
+    enforced: bool
+    description: str
+    overrides: list[PolicyOverride]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sku:
+    """The price, CPUs and memory are for each GPU or, where the GPU count is 0, for the allocation."""
+
+    name: str
+    description: str
+    shape: str
+    gpu_counts: list[int]
+    cpu_millis: int
+    memory_mib: int
+    hourly_price: Decimal
+    currency: str
+    node_labels: dict[str, str]
+    enabled: bool
+    simulated: bool
+    fake_gpus: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Availability:
+    sku: str
+    nodes: int
+    total_gpus: int
+    free_gpus: int
+    waiting: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slot:
+    id: str
+    gpu_id: str
+    kind: str
+    status: str
+    model: str | None
+    memory_mib: int | None
+    numa_node: int | None
+    pci_address: str | None
+    health_reasons: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeFence:
+    name: str
+    enforced: bool
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    id: str
+    name: str
+    status: str
+    region: str
+    labels: dict[str, str]
+    cpus: int
+    memory_mib: int
+    total_gpus: int
+    free_gpus: int
+    gpu_models: list[str]
+    simulated: bool
+    fake_gpus: bool
+    missing_fences: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeDetail(Node):
+    """What an admin sees. `stale_inventory` maps a GPU vendor to why its tool gave no answer."""
+
+    provider: str
+    disk_mib: int
+    agent_version: str | None
+    last_seen_at: datetime | None
+    certificate_expires_at: datetime | None
+    stale_inventory: dict[str, str]
+    fences: list[NodeFence]
+    slots: list[Slot]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeInvitation(NodeDetail):
+    """A node with the one-time token that its agent joins with."""
+
+    join_token: str
+    join_token_expires_at: datetime
+    agent_address: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Allocation:
+    """`started_at` to `ended_at` is the time charged. `cost` grows each billing window until the end."""
+
+    id: str
+    name: str
+    status: str
+    project_id: str
+    created_by: str
+    sku: str
+    gpus: int
+    cpu_millis: int
+    memory_mib: int
+    command: list[str] | None
+    duration: int | None
+    node_id: str | None
+    gpu_ids: list[str]
+    simulated: bool
+    fake_gpus: bool
+    exit_code: int | None
+    hourly_price: Decimal
+    cost: Decimal
+    currency: str
+    created_at: datetime
+    started_at: datetime | None
+    ends_at: datetime | None
+    ended_at: datetime | None
+    reason_code: str | None
+    reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Balance:
+    balance: Decimal
+    held: Decimal
+    available: Decimal
+    currency: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """One meter. `seconds` is a decimal, because time is charged to the microsecond."""
+
+    id: str
+    project_id: str
+    principal_id: str
+    resource_type: str
+    resource_id: str
+    resource_name: str
+    sku: str
+    quantity: int
+    hourly_rate: Decimal
+    started_at: datetime
+    ended_at: datetime | None
+    seconds: Decimal
+    cost: Decimal
+    currency: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class LedgerEntry:
+    """The org's side of a ledger transaction: credit is positive, and a charge negative."""
+
+    id: str
+    org_id: str
+    project_id: str | None
+    kind: str
+    amount: Decimal
+    currency: str
+    description: str
+    resource_id: str | None
+    corrects_id: str | None
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditEntry:
+    id: str
+    created_at: datetime
+    actor_id: str | None
+    action: str
+    target_id: str | None
+    project_id: str | None
+    correlation_id: str
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """A CloudEvent, version 1.0."""
+
+    specversion: str
+    id: str
+    source: str
+    type: str
+    subject: str
+    time: datetime
+    correlationid: str
+    data: dict[str, Any]

@@ -1,0 +1,49 @@
+"""What the server tells a node to do.
+
+A task is signed with a key of its own, apart from TLS, so that whoever ends the TLS connection still cannot
+give orders. The signature binds it to one node, one connection and a short time.
+"""
+
+from msgspec import Raw, Struct
+
+from gpuaas.wire.workloads import WorkloadSpec
+
+
+class StartWorkload(Struct, frozen=True, tag="start_workload"):
+    spec: WorkloadSpec
+
+    @property
+    def subject_id(self) -> str:
+        return self.spec.id
+
+
+class StopWorkload(Struct, frozen=True, tag="stop_workload"):
+    workload_id: str
+    grace_seconds: float = 10
+
+    @property
+    def subject_id(self) -> str:
+        return self.workload_id
+
+
+class Probe(Struct, frozen=True, tag="probe"):
+    """Look at the hardware again, and report it."""
+
+    node_id: str
+
+    @property
+    def subject_id(self) -> str:
+        return self.node_id
+
+
+Task = StartWorkload | StopWorkload | Probe
+
+
+class Envelope(Struct, frozen=True, kw_only=True):
+    id: int
+    node_id: str
+    epoch: int
+    expires_at: float
+    """Unix time on the server's clock."""
+    task: Raw
+    """Decoded last, so that a type from a newer server is refused by its id."""
