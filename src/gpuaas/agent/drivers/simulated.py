@@ -1,0 +1,77 @@
+"""The driver of a simulated node. It runs nothing: a command ends at once with 0, and an idle workload lasts."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from gpuaas.agent.drivers.base import Exit, Workload
+from gpuaas.wire.hardware import Fence, Gpu
+from gpuaas.wire.workloads import WorkloadSpec
+
+
+class _Record(msgspec.Struct):
+    started_at: float
+    max_seconds: int | None
+    ran_seconds: float | None
+
+
+class SimulatedWorkload:
+    def __init__(self, file: Path, record: _Record) -> None:
+        self.id = file.stem
+        self.max_seconds = record.max_seconds
+        self.output = file.with_name("no-output")
+        self._file = file
+        self._record = record
+        self._stopped = asyncio.Event()
+
+    def save(self) -> None:
+        draft = self._file.with_suffix(".draft")
+        draft.write_bytes(msgspec.json.encode(self._record))
+        draft.replace(self._file)
+
+    def age_seconds(self) -> float:
+        return time.time() - self._record.started_at
+
+    async def wait(self) -> Exit:
+        if self._record.ran_seconds is None:
+            await self._stopped.wait()
+        return Exit(0, self._record.ran_seconds)
+
+    async def stop(self, grace_seconds: float) -> None:
+        if self._record.ran_seconds is None:
+            self._record.ran_seconds = self.age_seconds()
+            self.save()
+            self._stopped.set()
+
+    async def clean(self) -> None:
+        """Nothing ran, so nothing is left."""
+
+    def forget(self) -> None:
+        self._file.unlink(missing_ok=True)
+
+
+class SimulatedDriver:
+    fences: Sequence[Fence] = ()
+
+    def __init__(self, state_dir: Path) -> None:
+        state_dir.mkdir(exist_ok=True)
+        (state_dir / "no-output").touch()
+        self._state_dir = state_dir
+
+    async def recover(self) -> Sequence[Workload]:
+        return [
+            SimulatedWorkload(file, msgspec.json.decode(file.read_bytes(), type=_Record))
+            for file in self._state_dir.glob("*.json")
+        ]
+
+    async def start(self, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Workload:
+        record = _Record(time.time(), spec.max_seconds, ran_seconds=0 if spec.command else None)
+        workload = SimulatedWorkload(self._state_dir / f"{spec.id}.json", record)
+        workload.save()
+        return workload
+
+    async def close(self) -> None:
+        """Nothing is kept ready."""

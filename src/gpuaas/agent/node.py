@@ -1,0 +1,188 @@
+"""The agent's main loop: watch the hardware, and keep one control connection to the server."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+from websockets.asyncio.client import ClientConnection
+
+from gpuaas import __version__
+from gpuaas.agent import identity, orders
+from gpuaas.agent.drivers.base import Driver
+from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
+from gpuaas.agent.runner import Runner
+from gpuaas.wire import protocol
+from gpuaas.wire.hardware import Gpu, Inventory
+from gpuaas.wire.lifetimes import first_to_end
+from gpuaas.wire.protocol import Hardware, Heartbeat, Hello, NodeMessage, ServerMessage, TaskRefused, Welcome
+from gpuaas.wire.tasks import Probe, StartWorkload, StopWorkload
+
+log = structlog.get_logger()
+_decode = msgspec.msgpack.Decoder(ServerMessage).decode
+_SCAN_EVERY_SECONDS = 60
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.05, 5
+
+
+def _uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Agent:
+    def __init__(
+        self, state_dir: Path, me: Identity, driver: Driver, scan: Callable[[], Awaitable[Inventory]]
+    ) -> None:
+        self._state_dir = state_dir
+        self._me = me
+        self._driver = driver
+        self._scan = scan
+        self._hardware: Hardware | None = None
+        self._scanned = asyncio.Event()
+        self._probed = asyncio.Event()
+        self._outbox: asyncio.Queue[NodeMessage] | None = None
+        self._server_offset = 0.0
+
+    async def run(self) -> None:
+        """Until cancelled, or until the server will not have this node."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                runner = Runner(self._driver, self._gpus, self._send, tasks, self._state_dir)
+                tasks.create_task(self._watch_hardware())
+                await runner.recover()
+                await self._stay_connected(runner)
+        except* Refused as refused:
+            raise refused.exceptions[0] from None
+
+    def _send(self, message: NodeMessage) -> None:
+        """Dropped while there is no connection: the next one starts with a report of everything."""
+        if self._outbox is not None:
+            self._outbox.put_nowait(message)
+
+    def _server_time(self) -> float:
+        return _uptime() + self._server_offset
+
+    async def _gpus(self) -> Mapping[str, Gpu]:
+        await self._scanned.wait()
+        assert self._hardware
+        return {gpu.id: gpu for gpu in self._hardware.inventory.gpus}
+
+    async def _watch_hardware(self) -> None:
+        while True:
+            probed = self._probed.is_set()
+            self._probed.clear()
+            inventory = await self._scan()
+            gpus = [replace(gpu, utilization_percent=None) for gpu in inventory.gpus]
+            hardware = Hardware(inventory=replace(inventory, gpus=gpus), fences=list(self._driver.fences))
+            if probed or hardware != self._hardware:
+                self._hardware = hardware
+                self._send(hardware)
+            self._scanned.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SCAN_EVERY_SECONDS):
+                    await self._probed.wait()
+
+    async def _stay_connected(self, runner: Runner) -> None:
+        pause = _FIRST_RETRY_SECONDS
+        doubt_certificate = False
+        while True:
+            renewed = welcomed = False
+            try:
+                if doubt_certificate:
+                    self._me = await identity.renew(self._state_dir, self._me)
+                    renewed = True
+                async with identity.dial(self._me.server, "/control", self._me.tls()) as connection:
+                    welcome = await self._greet(connection)
+                    welcomed, doubt_certificate, connected_at = True, False, _uptime()
+                    await self._converse(connection, welcome, runner)
+            except Refused:
+                if doubt_certificate:
+                    raise
+                doubt_certificate = True
+            except NETWORK_FAULTS as error:
+                # TLS does not say why it hung up, and this node's clock cannot tell whether the certificate is old.
+                doubt_certificate = not (welcomed or renewed or isinstance(error, ConnectionRefusedError))
+                log.warning("no connection to the server", server=self._me.server, error=repr(error))
+            if welcomed and _uptime() - connected_at > _LAST_RETRY_SECONDS:
+                pause = _FIRST_RETRY_SECONDS
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, _LAST_RETRY_SECONDS)
+
+    async def _greet(self, connection: ClientConnection) -> Welcome:
+        await connection.send(
+            msgspec.msgpack.encode(Hello(protocol=protocol.VERSION, agent_version=__version__))
+        )
+        async with asyncio.timeout(30):
+            welcome = msgspec.msgpack.decode(await connection.recv(decode=False), type=Welcome)
+        self._server_offset = welcome.server_time - _uptime()
+        log.info("connected", server=self._me.server, epoch=welcome.epoch)
+        return welcome
+
+    async def _converse(self, connection: ClientConnection, welcome: Welcome, runner: Runner) -> None:
+        outbox = self._outbox = asyncio.Queue()
+        runner.report_all()
+        if self._hardware:
+            self._send(self._hardware)
+
+        async def write() -> None:
+            while True:
+                await connection.send(msgspec.msgpack.encode(await outbox.get()))
+
+        try:
+            await first_to_end(
+                self._read(connection, welcome, runner),
+                write(),
+                self._beat(welcome, runner),
+                self._renew_when_due(welcome.heartbeat_seconds),
+            )
+        finally:
+            self._outbox = None
+
+    async def _beat(self, welcome: Welcome, runner: Runner) -> None:
+        for generation in itertools.count(1):
+            self._send(Heartbeat(generation=generation, workload_ids=runner.workload_ids))
+            await asyncio.sleep(welcome.heartbeat_seconds)
+
+    async def _renew_when_due(self, look_every_seconds: float) -> None:
+        renew_at = self._me.renew_at
+        while True:
+            if self._server_time() >= renew_at:
+                self._me = await identity.renew(self._state_dir, self._me)
+                renew_at = self._me.renew_at
+            await asyncio.sleep(look_every_seconds)
+
+    async def _read(self, connection: ClientConnection, welcome: Welcome, runner: Runner) -> None:
+        while True:
+            async with asyncio.timeout(3 * welcome.heartbeat_seconds):
+                frame = await connection.recv(decode=False)
+            try:
+                message = _decode(frame)
+            except msgspec.ValidationError as error:
+                log.warning("ignored a message from a newer server", error=str(error))
+                continue
+            match message:
+                case protocol.ServerTime():
+                    self._server_offset = message.now - _uptime()
+                case protocol.OutputStored():
+                    runner.stored(message.workload_id, message.end)
+                case protocol.Settled():
+                    runner.settled(message.workload_id)
+                case protocol.SignedTask():
+                    self._obey(message, welcome.epoch, runner)
+
+    def _obey(self, signed: protocol.SignedTask, epoch: int, runner: Runner) -> None:
+        match task := orders.verify(signed, self._me, epoch, self._server_time()):
+            case StartWorkload():
+                runner.start(task.spec)
+            case StopWorkload():
+                runner.stop(task)
+            case Probe():
+                self._probed.set()
+            case TaskRefused():
+                log.warning("task refused", task_id=task.task_id, cause=task.cause)
+                self._send(task)

@@ -1,0 +1,202 @@
+"""Carries out tasks and follows each workload to its end, whether or not the server can be reached.
+
+A workload is remembered until the server says that its end is stored, and its id for a while after. So an
+order that comes twice starts nothing twice.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from gpuaas.agent.drivers.base import CleanupFailed, Driver, Exit, StartFailed, Workload
+from gpuaas.agent.shipping import Shipper
+from gpuaas.wire.files import write_private
+from gpuaas.wire.hardware import Gpu
+from gpuaas.wire.protocol import Ended, NodeMessage, Started
+from gpuaas.wire.tasks import StopWorkload
+from gpuaas.wire.workloads import WorkloadSpec
+
+log = structlog.get_logger()
+_REMEMBER_SECONDS = 600
+"""Well past the life of any task's signature."""
+_NOTE_EVERY_SECONDS = 10
+
+
+@dataclass
+class _Run:
+    id: str
+    workload: Workload | None = None
+    shipper: Shipper | None = None
+    ran_seconds: float | None = None
+    end: Ended | None = None
+    """Set once the output is stored and the clean-up has been tried."""
+    grace_seconds: float = StopWorkload("").grace_seconds
+    stop_asked: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Runner:
+    def __init__(
+        self,
+        driver: Driver,
+        gpus: Callable[[], Awaitable[Mapping[str, Gpu]]],
+        send: Callable[[NodeMessage], None],
+        tasks: asyncio.TaskGroup,
+        state_dir: Path,
+    ) -> None:
+        self._driver = driver
+        self._gpus = gpus
+        self._send = send
+        self._tasks = tasks
+        self._runs: dict[str, _Run] = {}
+        self._settled_at: dict[str, float] = {}
+        self._ages_file = state_dir / "ages.json"
+        self._ages: dict[str, float] = {}
+
+    @property
+    def workload_ids(self) -> list[str]:
+        return list(self._runs)
+
+    async def recover(self) -> None:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            self._ages = msgspec.json.decode(self._ages_file.read_bytes(), type=dict[str, float])
+        for workload in await self._driver.recover():
+            run = self._runs[workload.id] = _Run(workload.id, workload)
+            self._tasks.create_task(self._follow(run, workload))
+        self._tasks.create_task(self._note_ages())
+
+    def start(self, spec: WorkloadSpec) -> None:
+        if spec.id in self._runs:
+            self._report(self._runs[spec.id])
+        elif spec.id not in self._settled_at:
+            run = self._runs[spec.id] = _Run(spec.id)
+            self._tasks.create_task(self._start(run, spec))
+
+    def stop(self, task: StopWorkload) -> None:
+        run = self._runs.setdefault(
+            task.workload_id, _Run(task.workload_id, end=Ended(workload_id=task.workload_id))
+        )
+        run.grace_seconds = task.grace_seconds
+        run.stop_asked.set()
+        if run.end and run.end.leftover is None:
+            self._report(run)
+
+    def stored(self, workload_id: str, end: int) -> None:
+        if (run := self._runs.get(workload_id)) and run.shipper:
+            run.shipper.stored(end)
+
+    def settled(self, workload_id: str) -> None:
+        run = self._runs.get(workload_id)
+        if run and run.end and run.end.leftover is None:
+            if run.workload:
+                run.workload.forget()
+            del self._runs[workload_id]
+            self._settled_at[workload_id] = time.monotonic()
+
+    def report_all(self) -> None:
+        """On a new connection, since anything sent on the last one may have been lost."""
+        for run in self._runs.values():
+            self._report(run)
+            if run.shipper:
+                run.shipper.resend()
+
+    def _report(self, run: _Run) -> None:
+        age = max(0, run.workload.age_seconds()) if run.workload else None
+        if run.end:
+            self._send(msgspec.structs.replace(run.end, age_seconds=age))
+        elif age is not None:
+            self._send(Started(workload_id=run.id, age_seconds=age))
+
+    async def _start(self, run: _Run, spec: WorkloadSpec) -> None:
+        try:
+            known = await self._gpus() if spec.gpu_ids else {}
+            if absent := [gpu_id for gpu_id in spec.gpu_ids if gpu_id not in known]:
+                raise StartFailed("gpu_unavailable", f"The node cannot find {absent[0]}. Try again.")
+            run.workload = await self._driver.start(spec, [known[gpu_id] for gpu_id in spec.gpu_ids])
+        except StartFailed as failure:
+            log.info("workload did not start", workload_id=run.id, reason=failure.reason)
+            run.end = Ended(
+                workload_id=run.id,
+                exit_code=failure.exit_code,
+                reason_code=failure.reason_code,
+                reason=failure.reason,
+            )
+        self._report(run)
+        if run.workload:
+            await self._follow(run, run.workload)
+
+    async def _follow(self, run: _Run, workload: Workload) -> None:
+        run.shipper = Shipper(workload, self._send)
+        shipping = self._tasks.create_task(run.shipper.run())
+        stopping = self._tasks.create_task(self._stop_when_due(run, workload))
+        end = self._outcome(workload, await workload.wait())
+        run.ran_seconds = end.ran_seconds
+        stopping.cancel()
+        run.shipper.finish()
+        while True:
+            leftover = await _clean(workload)
+            await shipping
+            run.stop_asked.clear()
+            run.end = msgspec.structs.replace(end, leftover=leftover)
+            self._report(run)
+            if leftover is None:
+                return
+            await run.stop_asked.wait()
+
+    async def _stop_when_due(self, run: _Run, workload: Workload) -> None:
+        """The node keeps the time limit itself, so that it holds while the server is away."""
+        limit = workload.max_seconds
+        with suppress(TimeoutError):
+            async with asyncio.timeout(limit and limit - workload.age_seconds()):
+                await run.stop_asked.wait()
+        await workload.stop(run.grace_seconds)
+
+    def _outcome(self, workload: Workload, exit: Exit) -> Ended:
+        ran_seconds = self._ages.get(workload.id, 0) if exit.ran_seconds is None else exit.ran_seconds
+        why: tuple[str, str] | tuple[None, None] = (None, None)
+        if exit.code is None:
+            why = (
+                "workload_lost",
+                "It vanished from its node, as in a reboot. It is charged until last seen.",
+            )
+        elif exit.out_of_memory:
+            why = ("out_of_memory", "It ran out of memory. Use less, or ask for a larger allocation.")
+        elif workload.max_seconds and ran_seconds >= workload.max_seconds - 0.01:
+            why = ("duration_reached", "Its time was up.")
+        return Ended(
+            workload_id=workload.id,
+            ran_seconds=max(0, ran_seconds),
+            exit_code=exit.code,
+            reason_code=why[0],
+            reason=why[1],
+        )
+
+    async def _note_ages(self) -> None:
+        """A power cut leaves no exit time, and this note is then how long each workload is known to have run."""
+        while True:
+            await asyncio.sleep(_NOTE_EVERY_SECONDS)
+            ages = {
+                run.id: run.workload.age_seconds() if run.ran_seconds is None else run.ran_seconds
+                for run in self._runs.values()
+                if run.workload
+            }
+            if ages != self._ages:
+                self._ages = ages
+                with suppress(OSError):
+                    await asyncio.to_thread(write_private, self._ages_file, msgspec.json.encode(ages))
+            cutoff = time.monotonic() - _REMEMBER_SECONDS
+            self._settled_at = {key: at for key, at in self._settled_at.items() if at > cutoff}
+
+
+async def _clean(workload: Workload) -> str | None:
+    try:
+        await workload.clean()
+    except CleanupFailed as failure:
+        log.warning("clean-up failed", workload_id=workload.id, cause=str(failure))
+        return str(failure)
+    return None

@@ -1,0 +1,36 @@
+"""`gpuaas agent run`: the real driver and the real hardware, put together."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from gpuaas.agent import identity
+from gpuaas.agent.discovery import Discovery
+from gpuaas.agent.drivers.sandbox import open_sandbox_driver
+from gpuaas.agent.node import Agent
+from gpuaas.wire.files import sole_use
+
+log = structlog.get_logger()
+
+
+def sole_agent(state_dir: Path) -> AbstractContextManager[None]:
+    # An agent that was just told to stop gets a moment to do so.
+    return sole_use(state_dir, f"An agent is running on {state_dir}. Stop it first.", patience_seconds=3)
+
+
+async def serve(state_dir: Path, server: str | None, fake_gpus: int, hidden: Sequence[Path]) -> None:
+    me = identity.load(state_dir)
+    if server:
+        me = msgspec.structs.replace(me, server=server)
+    with sole_agent(state_dir):
+        driver = await open_sandbox_driver(state_dir / "sandboxes", hidden=[state_dir, *hidden])
+        try:
+            for fence in driver.fences:
+                if not fence.enforced:
+                    log.warning("fence missing", fence=fence.name, detail=fence.detail)
+            await Agent(state_dir, me, driver, Discovery(state_dir, fake_gpus=fake_gpus).scan).run()
+        finally:
+            await driver.close()
