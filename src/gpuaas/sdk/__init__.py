@@ -1,0 +1,50 @@
+"""The typed Python client. What this module exports is public; the modules beneath it are not."""
+
+from gpuaas.sdk._client import Client
+from gpuaas.sdk._errors import ApiError, GpuaasError, NotSignedIn, Unreachable
+from gpuaas.wire.resources import (
+    Allocation,
+    AuditEntry,
+    Availability,
+    Balance,
+    Event,
+    LedgerEntry,
+    NewToken,
+    Node,
+    NodeDetail,
+    NodeInvitation,
+    Org,
+    Policy,
+    Project,
+    Session,
+    Sku,
+    Token,
+    Usage,
+    User,
+)
+
+__all__ = [
+    "Allocation",
+    "ApiError",
+    "AuditEntry",
+    "Availability",
+    "Balance",
+    "Client",
+    "Event",
+    "GpuaasError",
+    "LedgerEntry",
+    "NewToken",
+    "Node",
+    "NodeDetail",
+    "NodeInvitation",
+    "NotSignedIn",
+    "Org",
+    "Policy",
+    "Project",
+    "Session",
+    "Sku",
+    "Token",
+    "Unreachable",
+    "Usage",
+    "User",
+]

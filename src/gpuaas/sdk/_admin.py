@@ -1,0 +1,185 @@
+"""What only an admin can do. Users and nodes can be given by id or by name."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from gpuaas.sdk._transport import Area, Transport, given, path
+from gpuaas.wire import resources as r
+
+
+class Users(Area):
+    def create(self, username: str, password: str, *, role: str = "user") -> r.User:
+        return self._http.change(
+            r.User, "POST", "admin/users", given(username=username, password=password, role=role)
+        )
+
+    def get(self, user: str) -> r.User:
+        return self._http.get(r.User, path("admin", "users", user))
+
+    def list(self) -> Iterator[r.User]:
+        return self._http.items(r.User, "admin/users")
+
+    def set_password(self, user: str, password: str) -> r.User:
+        return self._http.change(
+            r.User, "POST", path("admin", "users", user, "password"), given(password=password)
+        )
+
+    def credit(
+        self, user: str, amount: Decimal | str, reason: str, *, idempotency_key: str | None = None
+    ) -> r.LedgerEntry:
+        """To the user's personal org."""
+        route = path("admin", "users", user, "balance")
+        return self._http.change(
+            r.LedgerEntry, "POST", route, given(amount=amount, reason=reason), idempotency_key
+        )
+
+
+class Orgs(Area):
+    def list(self) -> Iterator[r.Org]:
+        return self._http.items(r.Org, "admin/orgs")
+
+    def balance(self, org_id: str) -> r.Balance:
+        return self._http.get(r.Balance, path("admin", "orgs", org_id, "balance"))
+
+    def credit(
+        self, org_id: str, amount: Decimal | str, reason: str, *, idempotency_key: str | None = None
+    ) -> r.LedgerEntry:
+        route = path("admin", "orgs", org_id, "balance")
+        return self._http.change(
+            r.LedgerEntry, "POST", route, given(amount=amount, reason=reason), idempotency_key
+        )
+
+
+class Nodes(Area):
+    def add(
+        self, name: str, *, region: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> r.NodeInvitation:
+        body = given(name=name, region=region, labels=labels)
+        return self._http.change(r.NodeInvitation, "POST", "admin/nodes", body)
+
+    def get(self, node: str) -> r.NodeDetail:
+        return self._http.get(r.NodeDetail, path("admin", "nodes", node))
+
+    def list(self) -> Iterator[r.NodeDetail]:
+        return self._http.items(r.NodeDetail, "admin/nodes")
+
+    def update(
+        self, node: str, *, region: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> r.NodeDetail:
+        body = given(region=region, labels=labels)
+        return self._http.change(r.NodeDetail, "PATCH", path("admin", "nodes", node), body)
+
+    def join_token(self, node: str) -> r.NodeInvitation:
+        return self._http.change(r.NodeInvitation, "POST", path("admin", "nodes", node, "join-token"))
+
+    def probe(self, node: str) -> r.NodeDetail:
+        return self._act(node, "probe")
+
+    def drain(self, node: str) -> r.NodeDetail:
+        return self._act(node, "drain")
+
+    def resume(self, node: str) -> r.NodeDetail:
+        return self._act(node, "resume")
+
+    def revoke(self, node: str) -> r.NodeDetail:
+        return self._act(node, "revoke")
+
+    def remove(self, node: str, *, force: bool = False) -> r.NodeDetail:
+        return self._http.change(r.NodeDetail, "DELETE", path("admin", "nodes", node), force=force)
+
+    def _act(self, node: str, action: str) -> r.NodeDetail:
+        return self._http.change(r.NodeDetail, "POST", path("admin", "nodes", node, action))
+
+
+class Skus(Area):
+    """The price, CPUs and memory are for each GPU or, with `gpu_counts=[0]`, for the allocation."""
+
+    def create(
+        self,
+        name: str,
+        *,
+        gpu_counts: Sequence[int],
+        hourly_price: Decimal | str,
+        cpu_millis: int | None = None,
+        memory_mib: int | None = None,
+        node_labels: Mapping[str, str] | None = None,
+        description: str | None = None,
+    ) -> r.Sku:
+        body = given(name=name, gpu_counts=gpu_counts, hourly_price=hourly_price, description=description)
+        body |= given(cpu_millis=cpu_millis, memory_mib=memory_mib, node_labels=node_labels)
+        return self._http.change(r.Sku, "POST", "admin/skus", body)
+
+    def list(self) -> Iterator[r.Sku]:
+        return self._http.items(r.Sku, "admin/skus")
+
+    def update(
+        self,
+        name: str,
+        *,
+        enabled: bool | None = None,
+        gpu_counts: Sequence[int] | None = None,
+        hourly_price: Decimal | str | None = None,
+        cpu_millis: int | None = None,
+        memory_mib: int | None = None,
+        node_labels: Mapping[str, str] | None = None,
+        description: str | None = None,
+    ) -> r.Sku:
+        body = given(
+            enabled=enabled, gpu_counts=gpu_counts, hourly_price=hourly_price, description=description
+        )
+        body |= given(cpu_millis=cpu_millis, memory_mib=memory_mib, node_labels=node_labels)
+        return self._http.change(r.Sku, "PATCH", path("admin", "skus", name), body)
+
+
+class Allocations(Area):
+    """Those of every project, by id."""
+
+    def get(self, allocation_id: str) -> r.Allocation:
+        return self._http.get(r.Allocation, path("admin", "allocations", allocation_id))
+
+    def list(self, *, status: str | None = None) -> Iterator[r.Allocation]:
+        return self._http.items(r.Allocation, "admin/allocations", status=status)
+
+    def force_release(self, allocation_id: str, reason: str) -> r.Allocation:
+        route = path("admin", "allocations", allocation_id, "force-release")
+        return self._http.change(r.Allocation, "POST", route, given(reason=reason))
+
+
+class Policies(Area):
+    def get(self, key: str) -> r.Policy:
+        return self._http.get(r.Policy, path("admin", "policies", key))
+
+    def list(self) -> Iterator[r.Policy]:
+        return self._http.items(r.Policy, "admin/policies")
+
+    def set(
+        self, key: str, value: Any, *, org_id: str | None = None, project_id: str | None = None
+    ) -> r.Policy:
+        body = {"value": value, **given(org_id=org_id, project_id=project_id)}
+        return self._http.change(r.Policy, "PUT", path("admin", "policies", key), body)
+
+    def unset(self, key: str, *, org_id: str | None = None, project_id: str | None = None) -> r.Policy:
+        route = path("admin", "policies", key)
+        return self._http.change(r.Policy, "DELETE", route, org_id=org_id, project_id=project_id)
+
+
+class Admin(Area):
+    def __init__(self, http: Transport) -> None:
+        super().__init__(http)
+        self.users = Users(http)
+        self.orgs = Orgs(http)
+        self.nodes = Nodes(http)
+        self.skus = Skus(http)
+        self.allocations = Allocations(http)
+        self.policies = Policies(http)
+
+    def audit_logs(
+        self, *, action: str | None = None, target_id: str | None = None
+    ) -> Iterator[r.AuditEntry]:
+        """Newest first."""
+        return self._http.items(r.AuditEntry, "admin/audit-logs", action=action, target_id=target_id)
+
+    def events(self) -> Iterator[r.Event]:
+        """Oldest first."""
+        return self._http.items(r.Event, "admin/events")

@@ -1,0 +1,95 @@
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, TypeVar
+
+from gpuaas.sdk._errors import ApiError, Unreachable
+from gpuaas.sdk._transport import Area, given, path
+from gpuaas.wire.names import is_id
+from gpuaas.wire.resources import Allocation
+
+T = TypeVar("T")
+_POLL_SECONDS = 30
+_OUTAGE_SECONDS = 300
+"""How long a wait outlasts a server that is away. The work itself runs on meanwhile."""
+_NOT_YET = {
+    "active": {"requested", "provisioning"},
+    "final": {"requested", "provisioning", "active", "releasing", "release_failed"},
+}
+
+
+class Allocations(Area):
+    """Wherever an allocation is asked for, its id or its name will do."""
+
+    def create(
+        self,
+        *,
+        sku: str | None = None,
+        gpus: int | None = None,
+        command: Sequence[str] | None = None,
+        name: str | None = None,
+        env: Mapping[str, str] | None = None,
+        duration: int | None = None,
+        queue: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Allocation:
+        """Returns as soon as it is accepted. Without a command, it is held until released."""
+        body = given(sku=sku, gpus=gpus, command=command, name=name, duration=duration, queue=queue)
+        if env:
+            body["env"] = dict(env)
+        return self._http.change(Allocation, "POST", "allocations", body, idempotency_key)
+
+    def get(self, allocation: str) -> Allocation:
+        return self._http.get(Allocation, path("allocations", allocation))
+
+    def list(self, *, status: str | None = None) -> Iterator[Allocation]:
+        """Newest first. `status` is one state, or several separated by commas."""
+        return self._http.items(Allocation, "allocations", status=status)
+
+    def wait(
+        self, allocation: str, until: Literal["active", "final"] = "final", *, timeout: float | None = None
+    ) -> Allocation:
+        """Until that state or a later one. Raises TimeoutError after `timeout` seconds."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+
+        def poll() -> Allocation:
+            seconds = round(max(0, min(_POLL_SECONDS, deadline - time.monotonic())), 3)
+            return self._http.get(Allocation, path("allocations", allocation), wait=until, timeout=seconds)
+
+        while (found := _patiently(poll, deadline)).status in _NOT_YET[until]:
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{found.name} is still {found.status} after {timeout:g} seconds.")
+            allocation = found.id
+        return found
+
+    def logs(self, allocation: str) -> bytes:
+        """Its stdout and stderr so far."""
+        return self._http.send("GET", path("allocations", allocation, "logs"), {}).data
+
+    def follow(self, allocation: str) -> Iterator[bytes]:
+        """Its stdout and stderr as they come, until it has ended."""
+        route = path("allocations", allocation if is_id(allocation) else self.get(allocation).id, "logs")
+        query = {"offset": 0, "timeout": _POLL_SECONDS}
+        while True:
+            response = _patiently(lambda: self._http.send("GET", route, query), math.inf)
+            if response.data:
+                yield response.data
+            if response.headers["X-Log-Complete"] == "true":
+                return
+            query["offset"] = int(response.headers["X-Log-End"])
+
+    def release(self, allocation: str) -> Allocation:
+        return self._http.change(Allocation, "POST", path("allocations", allocation, "release"))
+
+
+def _patiently(ask: Callable[[], T], deadline: float) -> T:
+    away_since = None
+    while True:
+        try:
+            return ask()
+        except (Unreachable, ApiError) as error:
+            away_since = away_since or time.monotonic()
+            refused = isinstance(error, ApiError) and error.status != 503
+            if refused or time.monotonic() >= min(deadline, away_since + _OUTAGE_SECONDS):
+                raise
+            time.sleep(0.5)

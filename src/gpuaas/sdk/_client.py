@@ -1,0 +1,50 @@
+from typing import Self
+
+from gpuaas.sdk import _tenant
+from gpuaas.sdk._admin import Admin
+from gpuaas.sdk._allocations import Allocations
+from gpuaas.sdk._credentials import Credentials, resolve
+from gpuaas.sdk._errors import NotSignedIn
+from gpuaas.sdk._transport import Transport
+
+
+class Client:
+    """A connection to one server, as one user, in one project. Threads may share it.
+
+    What is not given comes from GPUAAS_URL, GPUAAS_TOKEN and GPUAAS_PROJECT, then from the saved sign-in, then
+    from `admin.env` in the default data folder.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        project: str | None = None,
+        *,
+        timeout: float = 30,
+    ) -> None:
+        url, token, project = resolve(Credentials(url, token, project))
+        if not url:
+            raise NotSignedIn(
+                "No cloud is known here. Start one with `gpuaas up`, sign in with `gpuaas auth login --url URL`, "
+                "or set GPUAAS_URL and GPUAAS_TOKEN."
+            )
+        http = self._http = Transport(url, token, project, timeout)
+        self.url = http.url
+        self.allocations = Allocations(http)
+        self.auth = _tenant.Auth(http)
+        self.tokens = _tenant.Tokens(http)
+        self.orgs = _tenant.Orgs(http)
+        self.projects = _tenant.Projects(http)
+        self.catalog = _tenant.Catalog(http)
+        self.billing = _tenant.Billing(http)
+        self.admin = Admin(http)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

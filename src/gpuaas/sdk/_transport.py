@@ -1,0 +1,115 @@
+"""HTTP. Every change carries an idempotency key, which is what makes it safe to retry."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+import urllib3
+
+from gpuaas import __version__
+from gpuaas.sdk._errors import ApiError, NotSignedIn, Unreachable
+from gpuaas.wire.resources import ErrorBody, Page
+
+T = TypeVar("T")
+_RETRY = urllib3.Retry(
+    total=3, allowed_methods=None, status_forcelist=[502, 503, 504], backoff_factor=0.1, raise_on_status=False
+)
+
+
+def path(*parts: str) -> str:
+    """Each part stays one segment, whatever it holds. An empty one, or dots, would name another route."""
+    return "/".join(quote(part, safe="") if part.strip(".") else "%20" for part in parts)
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+class Transport:
+    def __init__(self, url: str, token: str | None, project: str | None, timeout: float) -> None:
+        self.url = url.rstrip("/")
+        self._timeout = timeout
+        self._pool = urllib3.PoolManager(maxsize=32, retries=_RETRY)
+        self._headers = {"User-Agent": f"gpuaas/{__version__}"}
+        if token and not (token.isascii() and token.isprintable()):
+            raise NotSignedIn("The token has characters that no token has. Copy it again.")
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
+        if project:
+            self._headers["X-Project-ID"] = quote(project)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def get(self, kind: type[T], route: str, **query: Any) -> T:
+        return self._decode(self.send("GET", route, query).data, kind)
+
+    def items(self, kind: type[T], route: str, **query: Any) -> Iterator[T]:
+        """Fetches pages as they are needed, a small one first."""
+        while True:
+            page = self.get(Page[kind], route, **query)  # type: ignore[valid-type]
+            yield from page.items
+            if not page.next_cursor:
+                return
+            query |= {"cursor": page.next_cursor, "page_size": 500}
+
+    def change(
+        self,
+        kind: type[T],
+        method: str,
+        route: str,
+        body: Mapping[str, Any] | None = None,
+        key: str | None = None,
+        **query: Any,
+    ) -> T:
+        headers = {
+            "Idempotency-Key": quote(key) if key else os.urandom(16).hex(),
+            "Content-Type": "application/json",
+        }
+        encoded = None if body is None else msgspec.json.encode(body)
+        return self._decode(self.send(method, route, query, encoded, headers).data or b"null", kind)
+
+    def send(
+        self,
+        method: str,
+        route: str,
+        query: Mapping[str, Any],
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> urllib3.BaseHTTPResponse:
+        parameters = urlencode(given(**query))
+        try:
+            response = self._pool.urlopen(
+                method,
+                f"{self.url}/api/v1/{route}{'?' if parameters else ''}{parameters}",
+                body=body,
+                headers={**self._headers, **(headers or {})},
+                redirect=False,
+                timeout=urllib3.Timeout(connect=5, read=self._timeout + query.get("timeout", 0)),
+            )
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error, "reason", error)
+            raise Unreachable(
+                f"Cannot reach {self.url}: {cause.__cause__ or cause}. "
+                "Start the cloud with `gpuaas up`, or check GPUAAS_URL."
+            ) from error
+        if response.status >= 300:
+            raise ApiError(response.status, self._decode(response.data, ErrorBody))
+        return response
+
+    def _decode(self, data: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(data, type=kind)
+        except msgspec.DecodeError as error:
+            raise Unreachable(
+                f"{self.url} did not answer as a gpuaas server does. Check GPUAAS_URL."
+            ) from error
+
+
+class Area:
+    """One part of the API."""
+
+    def __init__(self, http: Transport) -> None:
+        self._http = http
