@@ -1,0 +1,1 @@
+"""`gpuaas up`: the whole cloud on one machine."""

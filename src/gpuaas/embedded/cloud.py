@@ -1,0 +1,96 @@
+"""From a starting PostgreSQL to a cloud that can serve allocations."""
+
+import asyncio
+import os
+import socket
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from gpuaas.agent import identity
+from gpuaas.embedded import first_run, simulator, welcome
+from gpuaas.embedded.children import Kept
+from gpuaas.embedded.options import Options
+from gpuaas.embedded.postgres import Postgres
+from gpuaas.sdk import Client
+from gpuaas.server import app
+from gpuaas.server.fleet import views
+from gpuaas.server.kit import migrations, sealing
+from gpuaas.server.kit.db import Database
+from gpuaas.server.kit.settings import Settings, load_settings
+from gpuaas.wire import logs
+from gpuaas.wire.files import write_env_file, write_private
+from gpuaas.wire.problem import Problem
+
+
+@dataclass(frozen=True)
+class Parts:
+    http: socket.socket
+    agents: socket.socket
+    agent_address: str
+    agent: Kept
+    simulator: Kept
+
+
+async def start(stack: AsyncExitStack, options: Options, postgres: Postgres, parts: Parts) -> None:
+    data_dir = options.data_dir
+    settings = _settings(data_dir, postgres.url)
+    logs.configure(settings.log_level, data_dir / "server.log")
+    await postgres.ready()
+    await migrations.migrate(postgres.url)
+    began = datetime.now(UTC)
+    listeners = app.Listeners(parts.http, parts.agents)
+    db = await stack.enter_async_context(app.running(settings, app.ROLES, listeners))
+    admin, token = await first_run.ensure_admin(db)
+    node_id = await _start_nodes(db, options, parts, began)
+    node = await views.get_node(db, node_id)
+    await first_run.ensure_local_sku(db, node, data_dir / "machine")
+    welcome.describe(node, options.simulate)
+
+    url = f"http://127.0.0.1:{parts.http.getsockname()[1]}"
+    assert admin.default_project_id
+    if not await db.value("SELECT EXISTS (SELECT FROM allocations)"):
+        with Client(url, token, admin.default_project_id) as client:
+            await asyncio.to_thread(welcome.first_job, client, node)
+    variables = {
+        "GPUAAS_URL": url,
+        "GPUAAS_TOKEN": token,
+        "GPUAAS_PROJECT": admin.default_project_id,
+        "GPUAAS_DATABASE_URL": postgres.url,
+    }
+    write_env_file(data_dir / "admin.env", variables)
+    welcome.next_steps(url, data_dir, node)
+
+
+def _settings(data_dir: Path, database_url: str) -> Settings:
+    key_file = data_dir / "secret.key"
+    if not key_file.exists():
+        write_private(key_file, sealing.generate_key().encode())
+    ours = {"database_url": database_url, "secret_key": key_file.read_text()}
+    return load_settings(os.environ).model_copy(update=ours)
+
+
+async def _start_nodes(db: Database, options: Options, parts: Parts, since: datetime) -> str:
+    """This machine's node id, once every node has reported over its new connection."""
+    join = partial(first_run.ensure_joined, db, address=parts.agent_address)
+    state_dir = options.data_dir / "agent"
+    before = identity.load(state_dir) if identity.has_joined(state_dir) else None
+    node_ids = [await join(state_dir, name=first_run.LOCAL, simulated=False)]
+    if before and before.private_key != identity.load(state_dir).private_key:
+        await parts.agent.stop()
+    parts.agent.start()
+    if options.simulate:
+        await first_run.ensure_simulated_sku(db)
+        for name in simulator.node_names(options.simulate):
+            node_ids.append(await join(options.data_dir / "simulated" / name, name=name, simulated=True))
+        parts.simulator.start()
+    reported = """SELECT count(*) FROM nodes WHERE id = ANY($1)
+                  AND offline_since IS NULL AND last_seen_at >= $2 AND inventory_at >= $2"""
+    while await db.value(reported, node_ids, since) < len(node_ids):
+        for kept in (parts.agent, parts.simulator):
+            if kept.child and kept.child.exit_code is not None:
+                raise Problem("This machine's agent stopped, for the reason above, so no job could run.")
+        await asyncio.sleep(0.01)
+    return node_ids[0]
