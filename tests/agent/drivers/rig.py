@@ -15,6 +15,8 @@ import msgspec
 import psutil
 
 from gpuaas.agent.drivers.base import CleanupFailed, Exit, StartFailed
+from gpuaas.agent.drivers.sandbox import record
+from gpuaas.agent.drivers.sandbox.driver import CELLS_KEPT_READY
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.workloads import WorkloadSpec
@@ -109,6 +111,10 @@ class Agent:
         return {
             name: Workload(self, name, Path(output)) for name, output in self.ask("recover", None).items()
         }
+
+    def until_every_spare_cell_has_its_helper(self):
+        cells = self.state_dir / "cells"
+        until(lambda: sum(bool(record.read(cell).helper_pid) for cell in cells.iterdir()) == CELLS_KEPT_READY)
 
     def kill(self, number=signal.SIGKILL):
         os.killpg(self.process.pid, number)

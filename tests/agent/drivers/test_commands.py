@@ -41,12 +41,27 @@ def test_words_and_variables_stay_text(root_agent):
     assert root_agent.run(["printenv", "VALUE"], env={"VALUE": value}) == f"{value}\n"
 
 
-@pytest.mark.parametrize("shell", ["dash", "bash"])
-def test_odd_programs_start_or_fail_alike_under_either_system_shell(new_agent, shell):
-    require_programs(shell)
-    if shell == "bash":
+@pytest.fixture(params=["dash", "bash"])
+def system_shell(request, scratch):
+    require_programs(request.param)
+    if request.param == "bash":
         mount(SYSTEM_FOLDER, "/usr/local/sbin", flags=MS_BIND)
         install("dash", '#!/bin/bash\nexec bash --posix "$@"')
+
+
+def test_no_start_up_file_of_the_operators_runs(new_agent, system_shell, scratch):
+    home, ran = scratch / "home", scratch / "ran"
+    home.mkdir()
+    for file in (home / ".bashrc", home / ".profile", Path("/etc/bash.bashrc"), Path("/etc/profile")):
+        file.write_text(f"echo {file}; echo {file} >>{ran}\n")
+    Path("/etc/passwd").write_text(f"root:x:0:0::{home}:/bin/bash\n")
+    agent = new_agent(env={"HOME": str(home), "ENV": f"{home}/.profile", "BASH_ENV": f"{home}/.profile"})
+
+    assert agent.run(["echo", "only this"]) == "only this\n"
+    assert not ran.exists()
+
+
+def test_odd_programs_start_or_fail_alike_under_either_system_shell(new_agent, system_shell):
     agent = new_agent()
     for name in ("-dash", "a=b", "with space", "exit"):
         install(name, "#!/bin/sh\necho ran")
@@ -171,7 +186,7 @@ def test_a_ready_cell_that_has_died_is_not_used(root_agent):
         family = psutil.Process(root_agent.process.pid).children(recursive=True)
         return [child for child in family if not is_dead(child) and child.name() == "slirp4netns"]
 
-    until(lambda: sum("helper" in file.read_text() for file in root_agent.state_dir.glob("*/*/record")) == 4)
+    root_agent.until_every_spare_cell_has_its_helper()
     for child in psutil.Process(root_agent.process.pid).children():
         if "namespace_maker" in " ".join(child.cmdline()):
             child.kill()

@@ -1,6 +1,8 @@
 """What a workload can see of the machine."""
 
 import os
+import re
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -8,11 +10,13 @@ from pathlib import Path
 import pytest
 
 from gpuaas.agent.drivers.base import StartFailed
+from gpuaas.agent.drivers.sandbox import open_sandbox_driver, seccomp, users
+from gpuaas.agent.drivers.sandbox.toolchain import installed
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.problem import Problem
 from tests.agent.drivers.machine import MS_BIND, SYSTEM_FOLDER, device, mount
-from tests.agent.drivers.rig import ORDINARY_UID
-from tests.rigs.components import require, require_programs
+from tests.agent.drivers.rig import ORDINARY_UID, make_spec
+from tests.rigs.components import require_programs
 from tests.rigs.network import PEER, tcp_listener
 
 RENDER_GID = 44444
@@ -29,6 +33,16 @@ def public_file(path, text="secret"):
 def readable(agent, *paths, gpus=()):
     script = 'for path; do head -c 1 "$path" >/dev/null 2>&1 && echo "$path"; done; true'
     return agent.run(["sh", "-c", script, "sh", *map(str, paths)], gpus).splitlines()
+
+
+async def run_and_close(driver, command):
+    workload = await driver.start(make_spec(command), [])
+    await workload.wait()
+    output = workload.output.read_text()
+    await workload.clean()
+    workload.forget()
+    await driver.close()
+    return output
 
 
 def nvidia(minor):
@@ -61,6 +75,24 @@ def test_the_data_folder_and_the_operators_home_are_hidden_even_in_system_folder
     assert readable(agent, shown, *secrets) == [str(shown)]
 
 
+def test_the_home_of_whoever_ran_sudo_is_hidden(new_agent):
+    shown, secret = public_file(SYSTEM_FOLDER / "shown/file"), public_file(SYSTEM_FOLDER / "home/file")
+    with Path("/etc/passwd").open("a") as passwd:
+        print(f"operator:x:{ORDINARY_UID}:{ORDINARY_UID}::{secret.parent}:/bin/sh", file=passwd)
+
+    assert readable(new_agent(env={"SUDO_UID": str(ORDINARY_UID)}), shown, secret) == [str(shown)]
+
+
+async def test_other_workloads_files_are_hidden_even_if_the_driver_keeps_them_in_a_system_folder(scratch):
+    state_dir = SYSTEM_FOLDER / "state"
+    shown, secret = public_file(SYSTEM_FOLDER / "shown"), public_file(state_dir / "file")
+    driver = await open_sandbox_driver(state_dir)
+
+    output = await run_and_close(driver, ["find", str(SYSTEM_FOLDER), "-mindepth", "1"])
+
+    assert secret.exists() and sorted(output.split()) == [str(shown), str(state_dir)]
+
+
 def test_files_for_root_alone_are_unreadable(agent):
     everyones, roots = public_file(Path("/etc/everyones")), public_file(Path("/etc/roots"))
     roots.chmod(0o640)
@@ -82,7 +114,9 @@ def test_workloads_share_no_files_processes_or_ipc_objects(agent):
 
 
 def test_a_workload_has_a_name_a_home_on_disk_and_shared_memory_of_its_size(agent):
-    script = "whoami; hostname; pwd; touch here; df -m --output=size /dev/shm | tail -1; getent ahostsv4 my-job"
+    script = (
+        "whoami; hostname; pwd; touch here; df -m --output=size /dev/shm | tail -1; getent ahostsv4 my-job"
+    )
 
     workload = agent.start(script, name="my job", memory_mib=300)
 
@@ -152,6 +186,22 @@ def test_only_the_granted_gpus_and_their_vendors_control_files_are_present(agent
     assert agent.run("ls /sys/devices/system/cpu/online")
 
 
+def test_a_vendors_tool_and_libraries_are_found_as_on_the_node(agent):
+    require_programs("ldconfig")
+    mount("tmpfs", "/usr/local/sbin", "tmpfs", options="mode=755")
+    tool = public_file(SYSTEM_FOLDER / "nvidia/current/nvidia-smi", "#!/bin/sh\nexec ldconfig -p")
+    tool.chmod(0o755)
+    # As Debian installs it.
+    Path("/etc/nvidia-alternative").symlink_to(tool)
+    Path("/usr/local/sbin/nvidia-smi").symlink_to("/etc/nvidia-alternative")
+
+    libraries = agent.run(["nvidia-smi", "-L"], [nvidia(0)])
+
+    assert libraries == subprocess.check_output([installed("ldconfig"), "-p"], text=True, env={})
+    library = Path(re.search(r"libc\.so\.6 .*=> (.*)", libraries)[1])
+    assert readable(agent, library) == [str(library)]
+
+
 def test_amd_devices_open_through_their_group(root_agent):
     files = [device(path, mode=0o660, gid=RENDER_GID) for path in ("/dev/dri/renderD128", "/dev/kfd")]
     other = device("/dev/dri/renderD129", mode=0o660, gid=RENDER_GID)
@@ -208,6 +258,24 @@ def test_an_ordinary_agent_names_the_fences_that_it_lacks(new_agent):
     assert {process.uids().real for process in ordinary.start(None).processes()} == {ORDINARY_UID}
 
 
+@pytest.mark.parametrize(
+    ("name", "module", "setting", "advice"),
+    [("user", users, "_RANGES", "65,536 uids"), ("system_calls", seccomp, "_ABIS", "x86_64 or aarch64")],
+    ids=["no spare uids", "unknown processor"],
+)
+async def test_a_root_agent_names_a_fence_that_the_machine_cannot_give(
+    scratch, monkeypatch, name, module, setting, advice
+):
+    monkeypatch.setattr(module, setting, {})
+    driver = await open_sandbox_driver(scratch / "state")
+
+    output = await run_and_close(driver, "grep CapEff /proc/self/status")
+
+    [fence] = [fence for fence in driver.fences if fence.name == name]
+    assert not fence.enforced and advice in fence.detail
+    assert int(output.split()[1], 16) == 0
+
+
 def test_a_machine_that_can_make_no_sandbox_says_why(new_agent, scratch):
     refusing = public_file(scratch / "bwrap", "#!/bin/sh\necho 'bwrap 0.9: No permissions' >&2; exit 1")
     refusing.chmod(0o755)
@@ -217,14 +285,15 @@ def test_a_machine_that_can_make_no_sandbox_says_why(new_agent, scratch):
         new_agent(ordinary=True)
 
 
-def test_conda_forges_builds_stand_in_for_missing_programs(new_agent, lan):
-    for name in ("bwrap", "slirp4netns"):
-        mount(os.devnull, f"/usr/bin/{name}", flags=MS_BIND)
-    try:
-        agent = new_agent()
-    except Problem as problem:
-        require("Could not fetch" not in str(problem), str(problem))
-        raise
+def test_fetched_programs_stand_in_for_missing_ones(new_agent, lan, scratch):
+    # The cache is filled beforehand, as the test's network leads nowhere.
+    for name, package in (("bwrap", "bubblewrap"), ("slirp4netns", "slirp4netns")):
+        prefix = scratch / "cache/gpuaas" / package
+        (prefix / "bin").mkdir(parents=True)
+        (prefix / ".complete").touch()
+        shutil.copy(installed(name), prefix / "bin")
+        mount(os.devnull, installed(name), flags=MS_BIND)
+    agent = new_agent(env={"XDG_CACHE_HOME": str(scratch / "cache")})
 
     with lan.on_peer(), tcp_listener() as port:
         workload = agent.start(
@@ -235,4 +304,4 @@ def test_conda_forges_builds_stand_in_for_missing_programs(new_agent, lan):
     programs = {
         process.exe() for process in workload.processes() if process.name() in ("bwrap", "slirp4netns")
     }
-    assert len(programs) == 2 and all("/gpuaas/" in program for program in programs)
+    assert len(programs) == 2 and all("/cache/gpuaas/" in program for program in programs)

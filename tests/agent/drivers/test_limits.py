@@ -121,3 +121,15 @@ async def test_no_process_of_a_workload_stays_where_stopping_the_agents_unit_wou
     places = {tracked_in(process.pid)[1] for process in processes_in(workload.output.parent)}
 
     assert places and own[1] not in places
+
+
+async def test_a_node_whose_cgroups_cannot_be_entered_says_that_it_has_no_limits(
+    driver, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cgroups.Cgroup, "entrance", property(lambda cgroup: f"{cgroup.path}/closed"))
+
+    unlimited = await open_sandbox_driver(tmp_path / "second")
+    await unlimited.close()
+
+    limits = [fence for fence in unlimited.fences if fence.name.endswith("_limit")]
+    assert len(limits) == 3 and all(not fence.enforced and "/closed" in fence.detail for fence in limits)

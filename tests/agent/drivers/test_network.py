@@ -2,16 +2,17 @@
 
 import contextlib
 import json
+import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from gpuaas.agent.drivers.sandbox import firewall, open_sandbox_driver
-from tests.agent.drivers.machine import mount
+from tests.agent.drivers.machine import SYSTEM_FOLDER, mount
 from tests.agent.drivers.rig import make_spec, shared_file, until
 from tests.rigs.components import require_programs
-from tests.rigs.network import NODE, NODE_V6, PEER, dns_server, ip, tcp_listener, udp_server
+from tests.rigs.network import NODE, NODE_V6, PEER, PEER_V6, dns_server, inside, ip, tcp_listener, udp_server
 
 PYTHON = "/usr/bin/python3"
 GATEWAY = str(firewall.SUBNET[2])
@@ -133,11 +134,47 @@ def test_a_workloads_ports_are_closed_to_other_workloads_and_to_the_node(agent):
 
 
 def test_a_workload_cannot_take_its_filter_down(agent):
-    require_programs("nft")
+    script = """if True:
+        import errno, socket, struct, sys
+        netfilter = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12)
+        netfilter.send(bytes.fromhex(sys.argv[1]))
+        print(errno.errorcode.get(-struct.unpack_from("i", netfilter.recv(4096), 16)[0], "replaced"))
+    """
+    command = [PYTHON, "-c", script, firewall.ruleset([]).hex()]
 
-    outcome, output = agent.start("nft flush ruleset").finish()
+    assert agent.run(command) == "EPERM\n"
+    with inside():
+        assert subprocess.check_output(command, text=True) == "replaced\n"
 
-    assert outcome.code != 0 and "not permitted" in output
+
+def test_other_hosts_are_out_of_reach_over_ipv6(agent, lan, on_peer):
+    with lan.on_peer():
+        ip("address add fe80::20/64 dev lan nodad")
+    port = on_peer[0][2]
+    routed, link_local = ["tcp", PEER_V6, port], ["tcp", "fe80::20", port]
+
+    assert len(reached_from_the_node([routed, [*link_local, "lan"]])) == 2
+    assert json.loads(agent.run(probe([routed, [*link_local, "eth0"], *on_peer]))) == on_peer
+
+
+def test_the_nodes_unix_sockets_are_out_of_reach(new_agent, ordinary, scratch):
+    script = """if True:
+        import socket, sys
+        for name in sys.argv[1:]:
+            print(socket.socket(socket.AF_UNIX).connect_ex(name.replace("@", "\\0")) == 0)
+    """
+    data = SYSTEM_FOLDER / "data"
+    data.mkdir()
+    names = ["@gpuaas-test", str(data / "socket"), str(scratch / "socket")]
+    command = [PYTHON, "-c", script, *names]
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            stack.enter_context(socket.create_server(name.replace("@", "\0"), family=socket.AF_UNIX))
+        for name in names[1:]:
+            Path(name).chmod(0o777)
+
+        assert subprocess.check_output(command, text=True).split() == ["True"] * 3
+        assert new_agent(ordinary=ordinary, hidden=[data]).run(command).split() == ["False"] * 3
 
 
 @pytest.mark.parametrize("linked", [False, True], ids=["plain file", "link into run"])

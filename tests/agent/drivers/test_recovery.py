@@ -142,7 +142,7 @@ def test_a_command_runs_exactly_once_whichever_step_of_its_start_the_agent_dies_
 @pytest.mark.parametrize("end", ["kill", "close"])
 def test_cells_kept_ready_go_with_the_agent(agent, end):
     cells = agent.state_dir / "cells"
-    until(lambda: len(processes_in(cells)) >= 16)
+    agent.until_every_spare_cell_has_its_helper()
     family = psutil.Process(agent.process.pid).children(recursive=True)
     folders = [folder for cell in cells.iterdir() for folder in cgroups_of(cell)]
 

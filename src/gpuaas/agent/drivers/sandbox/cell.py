@@ -11,7 +11,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuaas.agent.drivers.sandbox import cgroups, devices, files, record, removal, supervisor, users, view
+from gpuaas.agent.drivers.sandbox import (
+    cgroups,
+    devices,
+    files,
+    namespaces,
+    network,
+    record,
+    removal,
+    supervisor,
+    users,
+    view,
+)
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
 from gpuaas.agent.drivers.sandbox.processes import (
@@ -80,7 +91,7 @@ async def _build(
     folder.mkdir(mode=0o700)
     record.append(folder, "cell", cell.entry)
     files.append(f"{folder}/output", b"")
-    cgroups.create(cell.entry.cgroups)
+    await cgroups.create(cell.entry.cgroups)
     for fifo in ("starting", "alive"):
         os.mkfifo(f"{folder}/{fifo}", 0o600)
     for private in ("home", "tmp"):
@@ -99,8 +110,7 @@ async def _build(
     helper_ready, announce = os.pipe()
     try:
         hand_over(supervisor.HELPER_READY, announce)
-        script = supervisor.script(host, cell.entry.cgroups)
-        cell.supervisor = spawn([host.shell, "-c", script, "gpuaas-supervisor", str(folder)], descriptors)
+        cell.supervisor = _spawn_supervisor(cell, host, descriptors)
         handed_over.close()
         networked = await read_to_end(helper_ready)
     finally:
@@ -111,6 +121,15 @@ async def _build(
     if pid := record.read(folder).helper_pid:
         cell.helper = Process(pid, uptime())
         networks.attach(folder.name, cell.helper)
+
+
+def _spawn_supervisor(cell: Cell, host: Host, descriptors: dict[int, int]) -> Process:
+    script = supervisor.script(host, cell.entry.cgroups)
+    words = [host.shell, "-c", script, "gpuaas-supervisor", str(cell.folder)]
+    if not (host.ids and host.slirp4netns):
+        return spawn(words, descriptors)
+    with namespaces.inside(descriptors[supervisor.NETWORK_NAMESPACE]) as node_network:
+        return spawn(words, descriptors | {supervisor.NODE_NETWORK: node_network})
 
 
 def open_gate(cell: Cell, host: Host, spec: WorkloadSpec, script: bytes, device_files: Sequence[str]) -> None:
@@ -159,7 +178,7 @@ async def demolish(folder: Path, parent: Process | None) -> None:
         await released(f"{folder}/alive")
         if parent:
             await parent.gone()
-    await remove_cgroups(entry.cgroups if entry else [])
+    await cgroups.remove(entry.cgroups if entry else [])
     await removal.empty(folder, keep=["record"])
     (folder / "record").unlink(missing_ok=True)
     with contextlib.suppress(FileNotFoundError):
@@ -173,25 +192,11 @@ def kill_all(parent: Process) -> None:
             os.killpg(parent.pid, signal.SIGKILL)
 
 
-async def remove_cgroups(groups: Sequence[cgroups.Cgroup]) -> None:
-    # A killed process closes its files a moment before it leaves its cgroup.
-    for pause in (0.001, 0.01, 0.1, 0.5, 1, 3):
-        try:
-            return cgroups.remove(groups)
-        except OSError:
-            await asyncio.sleep(pause)
-    return cgroups.remove(groups)
-
-
 def complaint(folder: Path) -> str:
     """What the supervisor, the network helper or bubblewrap last said."""
     try:
         lines = (folder / "errors").read_text(errors="replace").splitlines()
     except FileNotFoundError:
         lines = []
-    said = [
-        line
-        for line in lines
-        if line and not line.startswith(("sent tapfd", "received tapfd", "WARNING", "exitfd", "do_slirp is"))
-    ]
+    said = [line for line in lines if line and not line.startswith(network.HELPER_CHATTER)]
     return "; ".join(said[-3:]) or "Its processes ended without a message, as when they run out of memory"

@@ -5,11 +5,12 @@ On v2, a driver has one cgroup at the top of whatever it may write to. Below it 
 where stopping the agent would kill it. On v1, each workload has one cgroup per controller.
 """
 
+import asyncio
 import contextlib
 import errno
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,8 @@ MINIMUM_PROCESSES = 2048
 
 _PERIOD_MICROS = 100_000
 _MINIMUM_QUOTA_MICROS = 1000
+# A killed process closes its files a moment before it leaves its cgroup.
+_REMOVAL_PAUSES_SECONDS = (0.001, 0.01, 0.1, 0.5, 1, 3)
 
 
 class Cgroup(Struct, frozen=True):
@@ -79,9 +82,9 @@ def plan(layout: Layout, cell: str) -> list[Cgroup]:
     return [Cgroup(f"{p.path}/gpuaas-{cell}", p.version, p.controllers) for p in layout.parents]
 
 
-def create(cgroups: Sequence[Cgroup]) -> None:
+async def create(cgroups: Sequence[Cgroup]) -> None:
     for cgroup in cgroups:
-        Path(cgroup.path).mkdir()
+        await _change_tree(os.mkdir, cgroup)
 
 
 def limit(cgroups: Sequence[Cgroup], *, cpu_millis: int, memory_mib: int) -> None:
@@ -104,11 +107,27 @@ def killed_for_memory(cgroups: Sequence[Cgroup]) -> bool:
     return False
 
 
-def remove(cgroups: Sequence[Cgroup]) -> None:
+async def remove(cgroups: Sequence[Cgroup]) -> None:
     """The kernel refuses while a process is inside, so success proves that none is."""
     for cgroup in cgroups:
+        pauses = iter(_REMOVAL_PAUSES_SECONDS)
         with contextlib.suppress(FileNotFoundError):
-            Path(cgroup.path).rmdir()
+            while True:
+                try:
+                    await _change_tree(os.rmdir, cgroup)
+                    break
+                except OSError as error:
+                    if error.errno != errno.EBUSY or (pause := next(pauses, None)) is None:
+                        raise
+                    await asyncio.sleep(pause)
+
+
+async def _change_tree(change: Callable[[str], None], cgroup: Cgroup) -> None:
+    if cgroup.version == 1:
+        change(cgroup.path)
+    else:
+        # It needs the lock that each process on its way into a cgroup holds while it waits for RCU.
+        await asyncio.to_thread(change, cgroup.path)
 
 
 def _limit_cpu(cgroup: Cgroup, quota: int) -> None:

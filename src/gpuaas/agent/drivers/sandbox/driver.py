@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import dataclasses
 import fcntl
 import os
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,8 @@ from gpuaas.wire.workloads import WorkloadSpec
 
 log = structlog.get_logger()
 
-_CELLS_KEPT_READY = 4
+CELLS_KEPT_READY = 4
+
 _TRIAL = WorkloadSpec(
     id="trial", name="trial", command=["true"], env={}, gpu_ids=[], cpu_millis=1000, memory_mib=128
 )
@@ -88,12 +90,23 @@ class SandboxDriver:
         )
 
     async def try_out(self) -> None:
-        """Run a command with outbound network, and failing that, without."""
+        """Keep the most fences with which a command really runs."""
+        try:
+            await self._try_network(self._host)
+        except StartFailed as failure:
+            unlimited = cgroups.Layout(missing=dict.fromkeys(cgroups.CONTROLLERS, failure.reason.rstrip(".")))
+            try:
+                await self._try_network(dataclasses.replace(self._host, cgroups=unlimited))
+            except StartFailed:
+                raise Problem(f"{failure.reason} {fences.advice()}") from None
+        self._pool = Pool(self._host, self._networks, size=CELLS_KEPT_READY)
+        self._pool.refill()
+
+    async def _try_network(self, host: Host) -> None:
         no_network = None
         try:
-            networked = await with_network(self._host)
-            await self._trial(networked)
-            self._host = networked
+            await self._trial(networked := await with_network(host))
+            host = networked
         except Problem as problem:
             no_network = str(problem)
         except StartFailed as failure:
@@ -102,13 +115,8 @@ class SandboxDriver:
                 "and nft_reject_inet."
             )
         if no_network:
-            try:
-                await self._trial(self._host)
-            except StartFailed as failure:
-                raise Problem(f"{failure.reason} {fences.advice()}") from None
-        self.fences = fences.describe(self._host, no_network)
-        self._pool = Pool(self._host, self._networks, size=_CELLS_KEPT_READY)
-        self._pool.refill()
+            await self._trial(host)
+        self._host, self.fences = host, fences.describe(host, no_network)
 
     async def _trial(self, host: Host) -> None:
         self._pool = Pool(host, self._networks, size=0)
@@ -117,7 +125,7 @@ class SandboxDriver:
         try:
             await sandbox.clean()
         except CleanupFailed as error:
-            raise Problem(f"A trial sandbox could not be removed. {error}") from error
+            raise OSError(f"A trial sandbox could not be removed. {error}") from error
         sandbox.forget()
         if outcome.code != 0:
             raise StartFailed("sandbox_failed", f"In a trial sandbox, `true` ended with {outcome.code}.")

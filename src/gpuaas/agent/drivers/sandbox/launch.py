@@ -25,6 +25,7 @@ def script(spec: WorkloadSpec, gpus: Sequence[Gpu]) -> bytes:
 
     A shell keeps the descriptors that a `{ }` group closes as close-on-exec copies. So the FIFO is released
     at the moment that the command starts, and the trap can still tell the record if it does not.
+    Without `execfail`, bash would exit with those descriptors still closed.
     """
     environment = _environment(spec, gpus)
     command = _IDLE if spec.command is None else spec.command
@@ -33,6 +34,7 @@ def script(spec: WorkloadSpec, gpus: Sequence[Gpu]) -> bytes:
     text = f"""\
 {{
 umask 022
+[ -z "$BASH_VERSION" ] || shopt -s execfail
 cd {users.HOME} || exit
 unset OLDPWD
 {{ echo 500 >/proc/self/oom_score_adj; }} 2>/dev/null

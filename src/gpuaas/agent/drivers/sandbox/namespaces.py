@@ -1,17 +1,39 @@
-"""The agent's end of `namespace_maker`."""
+"""The agent's end of `namespace_maker`, and its way into the namespaces made there."""
 
 import asyncio
 import contextlib
+import ctypes
 import os
 import signal
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuaas.agent.drivers.sandbox.processes import Process, readable, spawn
 
 _PROGRAM = Path(__file__).with_name("namespace_maker.py")
+_LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+@contextlib.contextmanager
+def inside(network: int) -> Iterator[int]:
+    """Move this thread into a network namespace, and give the one that it left. Root only. Do not await."""
+    outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+    try:
+        _enter(outside)  # Proves that there is a way back.
+        _enter(network)
+        try:
+            yield outside
+        finally:
+            _enter(outside)
+    finally:
+        os.close(outside)
+
+
+def _enter(network: int) -> None:
+    if _LIBC.setns(network, 0):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), "setns")
 
 
 class Maker:

@@ -19,6 +19,8 @@ from gpuaas.agent.drivers.sandbox.processes import Process
 
 log = structlog.get_logger()
 
+HELPER_CHATTER = ("sent tapfd", "received tapfd", "WARNING", "exitfd event", "do_slirp is exiting")
+
 
 @dataclass
 class _Filter:

@@ -17,12 +17,17 @@ from gpuaas.agent.drivers.sandbox.cgroups import Cgroup
 from gpuaas.agent.drivers.sandbox.host import Host
 
 # The descriptors that it starts with. The script uses these numbers, and a shell can name only 0 to 9.
-GATE, HELPER_READY, ERRORS, OUTPUT_READER, OUTPUT_WRITER = 0, 1, 2, 3, 4
-ALIVE, NETWORK_NAMESPACE, USER_NAMESPACE, UID_LEASE = 6, 7, 8, 9
+# The gate is a socket, so it must not be stdin: bash would think that sshd started it, and run ~/.bashrc.
+OUTPUT_WRITER, HELPER_READY, ERRORS, OUTPUT_READER, GATE = 0, 1, 2, 3, 4
+NODE_NETWORK, ALIVE, NETWORK_NAMESPACE, USER_NAMESPACE, UID_LEASE = 5, 6, 7, 8, 9
 
 
 def script(host: Host, cgroups: list[Cgroup]) -> str:
-    """The cell's folder is its first argument."""
+    """The cell's folder is its first argument.
+
+    A root agent starts it inside the cell's network namespace, which saves each start one program. An
+    ordinary user cannot enter that namespace without leaving its user namespace for good.
+    """
     join = _join(cgroups)
     remove_cgroups = shlex.join(["rmdir", *(cgroup.path for cgroup in cgroups)]) if cgroups else ":"
     filter_file = shlex.quote(str(host.seccomp or "/dev/null"))
@@ -35,9 +40,9 @@ exec >/dev/null 3<&-
 (
     {join}
     exec 5<>starting
-    echo >&0
-    read -r groups || exit
-    exec {_sandbox(host)} <start >&4 3<arguments 4>>record 6>>record 9<{filter_file}
+    echo >&4
+    read -r groups <&4 || exit
+    exec {_sandbox(host)} >&0 <start 3<arguments 4>>record 6>>record 9<{filter_file}
 )
 code=$?
 read -r now _ </proc/uptime
@@ -56,15 +61,14 @@ def _helper(host: Host, join: str) -> str:
     if host.slirp4netns is None or host.nsenter is None:
         return ""
     enter = [host.nsenter, f"--user=/proc/self/fd/{USER_NAMESPACE}"]
-    if host.ids is None:
-        enter.append("--preserve-credentials")
+    enter.append(f"--net=/proc/self/fd/{NODE_NETWORK}" if host.ids else "--preserve-credentials")
     helper = network.helper_command(
         host.slirp4netns, namespace_fd=NETWORK_NAMESPACE, ready_fd=4, exit_fd=OUTPUT_READER
     )
     return f"""\
 (
     {join}
-    exec {shlex.join([*enter, *helper])} 4>&1 >/dev/null 9<&-
+    exec {shlex.join([*enter, *helper])} </dev/null 4>&1 >/dev/null 9<&-
 ) &
 echo "helper $!" >>record"""
 
@@ -72,10 +76,9 @@ echo "helper $!" >>record"""
 def _sandbox(host: Host) -> str:
     """Root's bubblewrap stays root to reach the cell's folder. The first program inside gives that up."""
     words = []
-    if host.slirp4netns and host.nsenter:
-        words += [host.nsenter, f"--net=/proc/self/fd/{NETWORK_NAMESPACE}"]
-        if host.ids is None:
-            words += ["--preserve-credentials", f"--user=/proc/self/fd/{USER_NAMESPACE}"]
+    if host.nsenter and host.ids is None:
+        words += [host.nsenter, "--preserve-credentials", f"--user=/proc/self/fd/{USER_NAMESPACE}"]
+        words += [f"--net=/proc/self/fd/{NETWORK_NAMESPACE}"]
     words += [host.bwrap, "--args", "3", "--info-fd", "6", *(["--seccomp", "9"] if host.seccomp else [])]
     shell = shlex.join([host.shell, "-s"])
     if host.setpriv is None:

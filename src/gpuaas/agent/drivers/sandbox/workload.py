@@ -89,7 +89,7 @@ class Sandbox:
             try:
                 await self._end_processes()
                 self._networks.release(self._folder.name)
-                await cell.remove_cgroups(self._cgroups)
+                await cgroups.remove(self._cgroups)
                 await removal.empty(self._folder, keep=_KEPT)
             except TimeoutError:
                 raise CleanupFailed(
