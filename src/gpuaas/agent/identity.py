@@ -17,7 +17,7 @@ from websockets.asyncio.client import ClientConnection, connect
 
 from gpuaas.wire import protocol
 from gpuaas.wire.files import write_private
-from gpuaas.wire.problem import Problem
+from gpuaas.wire.problem import NoAnswer, Problem
 from gpuaas.wire.protocol import Challenge, Credentials, JoinToken, KeyProof
 
 NETWORK_FAULTS = (OSError, WebSocketException, msgspec.DecodeError)
@@ -26,6 +26,8 @@ _FILE = "identity.json"
 
 class Refused(Problem):
     """The server answered, and said no."""
+
+    exit_code = 3
 
 
 class Identity(msgspec.Struct, frozen=True, kw_only=True):
@@ -86,7 +88,7 @@ async def join(state_dir: Path, server: str, token: JoinToken) -> Identity:
             )
         credentials = await _prove(server, "/join", ca, token.secret, private_key)
     except (*NETWORK_FAULTS, ValueError) as error:
-        raise Problem(
+        raise NoAnswer(
             f"Cannot join through {server}: {error or 'no answer'}. "
             "Give the server's agent port as HOST:PORT, and check that this machine can reach it."
         ) from None

@@ -11,7 +11,7 @@ from gpuaas.agent import identity
 from gpuaas.agent.discovery import Discovery
 from gpuaas.agent.drivers.sandbox import open_sandbox_driver
 from gpuaas.agent.node import Agent
-from gpuaas.wire.files import sole_use
+from gpuaas.wire.folders import sole_use
 
 log = structlog.get_logger()
 

@@ -12,7 +12,7 @@ from gpuaas.agent import identity
 from gpuaas.agent.drivers.simulated import SimulatedDriver
 from gpuaas.agent.node import Agent
 from gpuaas.wire import logs
-from gpuaas.wire.files import sole_use
+from gpuaas.wire.folders import sole_use
 from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.lifetimes import run_until_signalled
 

@@ -10,7 +10,7 @@ from gpuaas.embedded import postgres
 from gpuaas.embedded.children import Kept
 from gpuaas.embedded.options import Options
 from gpuaas.server.kit.listeners import bind
-from gpuaas.wire.files import sole_use
+from gpuaas.wire.folders import sole_use
 from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.problem import Problem
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuaas.sdk import Client, GpuaasError
 from gpuaas.sdk._credentials import login_file
-from gpuaas.wire.files import default_data_dir
+from gpuaas.wire.folders import default_data_dir
 from gpuaas.wire.resources import NodeDetail
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuaas.wire.files import default_data_dir, read_env_file, write_env_file
+from gpuaas.wire.files import read_env_file, write_env_file
+from gpuaas.wire.folders import default_data_dir
 
 
 class Credentials(NamedTuple):
@@ -26,6 +27,10 @@ def login_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "gpuaas" / "login.env"
 
 
+def saved_login() -> Credentials:
+    return Credentials.of(read_env_file(login_file()))
+
+
 def save_login(credentials: Credentials) -> None:
     login_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_env_file(
@@ -35,7 +40,7 @@ def save_login(credentials: Credentials) -> None:
 
 def _sources() -> Iterator[Credentials]:
     yield Credentials.of(os.environ)
-    yield Credentials.of(read_env_file(login_file()))
+    yield saved_login()
     yield Credentials.of(read_env_file(default_data_dir() / "admin.env"))
 
 

@@ -3,14 +3,16 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import msgspec
+import structlog
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
@@ -24,20 +26,22 @@ from gpuaas.server.fleet import authority, gateway, liveness
 from gpuaas.server.fleet import routes as fleet_routes
 from gpuaas.server.fleet.hooks import FleetHooks
 from gpuaas.server.identity import routes as identity_routes
-from gpuaas.server.identity import tokens
+from gpuaas.server.identity import tokens, users
 from gpuaas.server.kit import audit, idempotency, jobs, migrations
 from gpuaas.server.kit import routes as record_routes
 from gpuaas.server.kit.clock import Clock
 from gpuaas.server.kit.db import Database, Process, connect, open_database
-from gpuaas.server.kit.errors import Unavailable
-from gpuaas.server.kit.gate import Gate
+from gpuaas.server.kit.errors import Refusal, Unavailable
+from gpuaas.server.kit.gate import Gate, validation_refusal
 from gpuaas.server.kit.jobs import Job, Loops, Sweep
-from gpuaas.server.kit.listeners import serving_http
+from gpuaas.server.kit.listeners import bind, serving_http
 from gpuaas.server.kit.routing import Access
 from gpuaas.server.kit.sealing import Keyring
 from gpuaas.server.kit.settings import Settings
 from gpuaas.server.policy import routes as policy_routes
 from gpuaas.server.policy.values import PolicyCache
+from gpuaas.wire.problem import Problem
+from gpuaas.wire.requests import NewUser
 from gpuaas.wire.resources import ErrorBody
 
 ROLES = ("api", "gateway", "worker")
@@ -131,6 +135,36 @@ async def running(
         yield db
 
 
+async def serve(settings: Settings, roles: Collection[str]) -> None:
+    """`gpuaas server`, until cancelled."""
+    with ExitStack() as sockets:
+        http = sockets.enter_context(bind(settings.host, settings.port, "GPUAAS_PORT"))
+        agents = None
+        if "gateway" in roles:
+            agents = sockets.enter_context(
+                bind(settings.agent_host, settings.agent_port, "GPUAAS_AGENT_PORT")
+            )
+        async with running(settings, roles, Listeners(http, agents)) as db:
+            ports = {"port": http.getsockname()[1], "agent_port": db.process.settings.agent_port}
+            structlog.get_logger().info("ready", roles=sorted(roles), **ports)
+            await asyncio.Event().wait()
+
+
+async def create_admin(settings: Settings, username: str, password: str) -> None:
+    """For the first admin, and for an operator who is locked out."""
+    try:
+        new = NewUser(username=username, password=password, role="admin")
+        async with connected(settings) as db, db.transaction() as tx:
+            user = await users.create(tx, new.username, new.password, new.role)
+            audit.record(tx, "user.create", user.id, details=new.model_dump())
+    except ValidationError as error:
+        raise Problem(
+            validation_refusal({**f, "loc": ("body", *f["loc"])} for f in error.errors()).message
+        ) from None
+    except Refusal as refusal:
+        raise Problem(refusal.message) from None
+
+
 def build_api(db: Database, loops: Loops, serve_routes: bool = True) -> FastAPI:
     public_paths = {route.path for routes in ROUTES for route in routes if route.access is Access.PUBLIC}
     app = _Api(
@@ -166,6 +200,11 @@ def build_api(db: Database, loops: Loops, serve_routes: bool = True) -> FastAPI:
         return {"status": "ready"}
 
     return app
+
+
+def openapi() -> dict[str, Any]:
+    """The schema, which needs no database."""
+    return build_api(cast(Database, None), Loops()).openapi()
 
 
 async def _leave_to_the_gate(_request: Request, error: Exception) -> Any:

@@ -118,6 +118,8 @@ class Availability:
     total_gpus: int
     free_gpus: int
     waiting: int
+    simulated: bool
+    fake_gpus: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,7 +74,8 @@ async def availability(db: Reader, paging: PageRequest) -> Page[Availability]:
     rows = await db.rows(
         """SELECT k.name AS sku, count(DISTINCT n.id) AS nodes, count(s.id) AS total_gpus,
                count(s.id) FILTER (WHERE s.status = 'available' AND n.status = 'active') AS free_gpus,
-               (SELECT count(*) FROM allocations WHERE status = 'requested' AND sku = k.name) AS waiting
+               (SELECT count(*) FROM allocations WHERE status = 'requested' AND sku = k.name) AS waiting,
+               k.simulated, coalesce(bool_or(n.fake_gpus), false) AS fake_gpus
            FROM skus k LEFT JOIN sku_nodes m ON m.sku = k.name LEFT JOIN nodes n ON n.id = m.node_id
                LEFT JOIN slot_states s
                ON s.node_id = n.id AND s.kind = k.slot_kind AND s.status <> 'missing' AND k.gpu_counts <> '{0}'

@@ -1,5 +1,7 @@
 """A node's hardware report becomes devices and slots. A GPU is known by its id, never by its place in the list."""
 
+from msgspec.structs import replace
+
 from gpuaas.server.fleet import node_tasks, nodes
 from gpuaas.server.fleet.hooks import FleetHooks
 from gpuaas.server.kit import events
@@ -26,19 +28,37 @@ async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) ->
     )
     if phase is None:
         return
-    for gpu in inventory.gpus:
+    gpus = [_judged(await _recognised(tx, node_id, gpu)) for gpu in inventory.gpus]
+    for gpu in gpus:
         await _record_gpu(tx, node_id, gpu)
     # A tool that gave no answer says nothing about its vendor's GPUs.
     for missing in await tx.rows(
         """UPDATE devices SET present = false
            WHERE node_id = $1 AND present AND gpu_id <> ALL($2) AND vendor <> ALL($3) RETURNING gpu_id""",
-        *(node_id, [gpu.id for gpu in inventory.gpus], list(inventory.stale)),
+        *(node_id, [gpu.id for gpu in gpus], list(inventory.stale)),
     ):
         events.emit(tx, "nodes.gpu_missing", node_id, gpu_id=missing["gpu_id"])
     await node_tasks.settle(tx, node_id, node_id)
     if phase == nodes.Phase.ENROLLING:
         await nodes.transition(tx, node_id, nodes.Phase.ACTIVE)
     await tx.process[FleetHooks].capacity_changed(tx)
+
+
+async def _recognised(tx: Transaction, node_id: str, gpu: Gpu) -> Gpu:
+    """A card that was dead before its agent started cannot tell its UUID. It is the one last seen there."""
+    if gpu.healthy or gpu.uuid:
+        return gpu
+    known = await tx.row(
+        "SELECT gpu_id, model FROM devices WHERE node_id = $1 AND pci_address = $2 ORDER BY present DESC, id DESC",
+        *(node_id, gpu.pci_address),
+    )
+    return replace(gpu, id=known["gpu_id"], model=gpu.model or known["model"]) if known else gpu
+
+
+def _judged(gpu: Gpu) -> Gpu:
+    if gpu.healthy and not gpu.device_files and gpu.vendor not in ("fake", "simulated"):
+        return replace(gpu, healthy=False, health_reasons=["It has no device file. Check its driver."])
+    return gpu
 
 
 async def _record_gpu(tx: Transaction, node_id: str, gpu: Gpu) -> None:

@@ -16,7 +16,7 @@ from gpuaas.server.kit.sealing import Keyring
 from gpuaas.server.kit.settings import Settings
 from gpuaas.server.kit.signals import CHANNEL, Signals
 from gpuaas.wire.logs import redact
-from gpuaas.wire.problem import Problem
+from gpuaas.wire.problem import NoAnswer, Problem
 
 T = TypeVar("T")
 Row: TypeAlias = asyncpg.Record
@@ -144,7 +144,7 @@ async def connect(url: str) -> Connection:
     try:
         connection = await asyncpg.connect(url, timeout=10)
     except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        raise Problem(
+        raise NoAnswer(
             f"Cannot connect to PostgreSQL at {redact(url)}: {redact(error) or 'no answer'}. "
             "Check GPUAAS_DATABASE_URL, and that the database is running."
         ) from None
@@ -178,7 +178,8 @@ async def _set_codecs(connection: Connection) -> None:
     await connection.set_type_codec(
         "jsonb",
         schema="pg_catalog",
-        encoder=lambda value: msgspec.json.encode(value).decode(),
+        # Text is taken for JSON already, as PgQueuer sends it.
+        encoder=lambda value: value if isinstance(value, str) else msgspec.json.encode(value).decode(),
         decoder=msgspec.json.decode,
     )
 

@@ -1,7 +1,9 @@
 """What every request passes before any route sees it: its correlation id, who is calling, and the limits."""
 
+import itertools
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from typing import Any
 
 import msgspec
 import structlog
@@ -112,7 +114,7 @@ def _as_refusal(error: Exception, scope: Scope) -> Refusal:
         case Refusal():
             return error
         case RequestValidationError():
-            return _validation_refusal(error)
+            return validation_refusal(error.errors())
         case HTTPException(status_code=404):
             return NotFound("route", scope["path"], "/openapi.json lists the routes.")
         case HTTPException(status_code=405):
@@ -130,10 +132,10 @@ def _as_refusal(error: Exception, scope: Scope) -> Refusal:
     )
 
 
-def _validation_refusal(error: RequestValidationError) -> Invalid:
+def validation_refusal(faults: Iterable[Mapping[str, Any]]) -> Invalid:
     """Names each field and what is wrong with it, but never repeats a value: it may be a password."""
     fields = {}
-    for fault in list(error.errors())[:20]:
+    for fault in itertools.islice(faults, 20):
         place, *inside = fault["loc"]
         name = ".".join(str(part)[:64] for part in inside if part != "[key]") or place
         pattern = fault.get("ctx", {}).get("pattern")

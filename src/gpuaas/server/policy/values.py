@@ -1,6 +1,7 @@
 """The values in force. Each replica keeps them in memory, and rereads them when signalled."""
 
 import asyncio
+import json
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -93,7 +94,7 @@ async def set_value(
     await tx.execute(
         """INSERT INTO policies (key, org_id, project_id, value) VALUES ($1, $2, $3, $4)
            ON CONFLICT (key, org_id, project_id) DO UPDATE SET value = $4""",
-        *(key.name, org_id, project_id, value),
+        *(key.name, org_id, project_id, json.dumps(value)),
     )
     tx.signal(_TOPIC)
 

@@ -1,0 +1,118 @@
+from typing import Annotated
+
+import typer
+
+from gpuaas.cli import arguments
+from gpuaas.cli.nodes import TABLE
+from gpuaas.cli.output import Format, Output, columns, note, show, show_all
+from gpuaas.cli.session import session
+from gpuaas.sdk import NodeDetail, NodeInvitation
+
+app = typer.Typer(name="nodes", help="Add, inspect and retire machines.", no_args_is_help=True)
+
+Node = Annotated[str, typer.Argument(help="Its name or id.")]
+Region = Annotated[str | None, typer.Option(help="Where it is.")]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="KEY=VALUE", help="What SKUs select it by. Can be repeated."),
+]
+_TABLE = {**TABLE, **columns("labels", "last_seen_at")}
+
+
+def _show_state(node: NodeDetail, output: Format) -> None:
+    if output is Format.TABLE:
+        show_all([node], output, TABLE)
+    else:
+        show(node, output)
+
+
+def _show_invitation(node: NodeInvitation, output: Format) -> None:
+    if output is Format.TABLE:
+        note(f"Within a day, run this on {node.name}, and then `gpuaas agent run`. The token works once.")
+        print(f"gpuaas agent join --server {node.agent_address} --token {node.join_token}")
+    else:
+        show(node, output)
+
+
+@app.command("list")
+def list_(output: Output = Format.TABLE) -> None:
+    """Every node."""
+    with session() as client:
+        show_all(client.admin.nodes.list(), output, _TABLE)
+
+
+@app.command("show")
+def show_(node: Node, output: Output = Format.TABLE) -> None:
+    """One node, with its slots and fences."""
+    with session() as client:
+        found = client.admin.nodes.get(node)
+    show(found, output, leave_out=("slots", "fences"))
+    if output is Format.TABLE:
+        print()
+        show_all(
+            found.slots, output, columns("gpu_id", "kind", "status", "model", "numa_node", "health_reasons")
+        )
+        print()
+        show_all(found.fences, output, columns("name", "enforced", "detail"))
+
+
+@app.command()
+def add(name: str, region: Region = None, labels: Labels = None, output: Output = Format.TABLE) -> None:
+    """Make a node, and print the command that joins a machine as it."""
+    with session() as client:
+        _show_invitation(client.admin.nodes.add(name, region=region, labels=arguments.labels(labels)), output)
+
+
+@app.command()
+def join_token(node: Node, output: Output = Format.TABLE) -> None:
+    """Let a machine take this node's place."""
+    with session() as client:
+        _show_invitation(client.admin.nodes.join_token(node), output)
+
+
+@app.command()
+def update(node: Node, region: Region = None, labels: Labels = None, output: Output = Format.TABLE) -> None:
+    """Change its region, or replace all its labels."""
+    with session() as client:
+        _show_state(client.admin.nodes.update(node, region=region, labels=arguments.labels(labels)), output)
+
+
+@app.command()
+def probe(node: Node, output: Output = Format.TABLE) -> None:
+    """Have it look at its hardware now."""
+    with session() as client:
+        _show_state(client.admin.nodes.probe(node), output)
+
+
+@app.command()
+def drain(node: Node, output: Output = Format.TABLE) -> None:
+    """Start nothing new on it. What runs goes on."""
+    with session() as client:
+        _show_state(client.admin.nodes.drain(node), output)
+
+
+@app.command()
+def resume(node: Node, output: Output = Format.TABLE) -> None:
+    """Put a drained node back in service."""
+    with session() as client:
+        _show_state(client.admin.nodes.resume(node), output)
+
+
+@app.command()
+def revoke(node: Node, output: Output = Format.TABLE) -> None:
+    """Cut it off. Neither its certificate nor its key works again."""
+    with session() as client:
+        _show_state(client.admin.nodes.revoke(node), output)
+
+
+@app.command()
+def remove(
+    node: Node,
+    force: Annotated[
+        bool, typer.Option("--force", help="It is offline for good: end its allocations.")
+    ] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Retire it."""
+    with session() as client:
+        _show_state(client.admin.nodes.remove(node, force=force), output)

@@ -1,0 +1,84 @@
+from decimal import Decimal
+from typing import Annotated
+
+import typer
+
+from gpuaas.cli import arguments
+from gpuaas.cli.orgs import TABLE as ORG_TABLE
+from gpuaas.cli.output import Format, Output, columns, note, show, show_all
+from gpuaas.cli.session import session
+
+users = typer.Typer(name="users", help="Accounts, and their credit.", no_args_is_help=True)
+orgs = typer.Typer(name="orgs", help="All orgs, and their credit.", no_args_is_help=True)
+
+User = Annotated[str, typer.Argument(help="A username or id.")]
+Amount = Annotated[Decimal, typer.Argument(parser=arguments.amount, metavar="AMOUNT")]
+Reason = Annotated[str, typer.Option(help="Shown in the ledger.")]
+Key = Annotated[
+    str | None, typer.Option(help="A repeat with the same key, within a day, credits nothing more.")
+]
+
+
+@users.command("list")
+def list_users(output: Output = Format.TABLE) -> None:
+    """Every user."""
+    with session() as client:
+        show_all(client.admin.users.list(), output, columns("id", "username", "role", "created_at"))
+
+
+@users.command()
+def create(
+    username: str,
+    role: Annotated[str, typer.Option(help="user or admin.")] = "user",
+    output: Output = Format.TABLE,
+) -> None:
+    """Make a user, with no money. The password is asked for, or read from standard input."""
+    with session() as client:
+        show(client.admin.users.create(username, arguments.password(twice=True), role=role), output)
+
+
+@users.command("show")
+def show_user(user: User, output: Output = Format.TABLE) -> None:
+    """One user."""
+    with session() as client:
+        show(client.admin.users.get(user), output)
+
+
+@users.command()
+def set_password(user: User) -> None:
+    """Give a user a new password. Their sign-ins end."""
+    with session() as client:
+        changed = client.admin.users.set_password(user, arguments.password("New password", twice=True))
+    note(f"The password of {changed.username} is changed.")
+
+
+@users.command("credit")
+def credit_user(
+    user: User, amount: Amount, reason: Reason, idempotency_key: Key = None, output: Output = Format.TABLE
+) -> None:
+    """Add money to a user's personal org."""
+    with session() as client:
+        show(client.admin.users.credit(user, amount, reason, idempotency_key=idempotency_key), output)
+
+
+@orgs.command("list")
+def list_orgs(output: Output = Format.TABLE) -> None:
+    """Every org."""
+    with session() as client:
+        show_all(client.admin.orgs.list(), output, ORG_TABLE)
+
+
+@orgs.command()
+def balance(id: str, output: Output = Format.TABLE) -> None:
+    """What an org can spend."""
+    with session() as client:
+        show(client.admin.orgs.balance(id), output)
+
+
+@orgs.command("credit")
+def credit_org(
+    id: str, amount: Amount, reason: Reason, idempotency_key: Key = None, output: Output = Format.TABLE
+) -> None:
+    """Add money to an org."""
+    with session() as client:
+        show(client.admin.orgs.credit(id, amount, reason, idempotency_key=idempotency_key), output)

@@ -1,0 +1,111 @@
+import shlex
+from typing import Annotated
+
+import typer
+
+from gpuaas.cli import arguments
+from gpuaas.cli.output import Format, Limit, Output, columns, pretence, show, show_history
+from gpuaas.cli.session import session
+from gpuaas.sdk import Allocation
+from gpuaas.wire.problem import NoAnswer
+
+app = typer.Typer(name="allocations", help="Capacity in use.", no_args_is_help=True)
+
+Reference = Annotated[str, typer.Argument(metavar="NAME", help="The allocation's name or id.")]
+Sku = Annotated[
+    str | None, typer.Option(help="From `gpuaas catalog list`. Without it, the cheapest that fits.")
+]
+Gpus = Annotated[int | None, typer.Option(help="Without it, the fewest that the SKU sells.")]
+Name = Annotated[str | None, typer.Option(help="Without it, one is made up.")]
+Duration = Annotated[
+    int | None,
+    typer.Option(
+        "--for", parser=arguments.seconds, metavar="TIME", help="Release it after this long, as in 2h."
+    ),
+]
+Env = Annotated[
+    list[str] | None,
+    typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="A variable for the command. Can be repeated."),
+]
+Status = Annotated[str | None, typer.Option(help="One state, or several separated by commas.")]
+Timeout = Annotated[
+    int | None, typer.Option(parser=arguments.seconds, metavar="TIME", help="Give up after this long.")
+]
+COMMAND_COMES_LAST = {"allow_interspersed_args": False}
+
+
+def _command(allocation: Allocation) -> str:
+    text = shlex.join(allocation.command or ())
+    return text if len(text) <= 40 else f"{text[:37]}..."
+
+
+TABLE = columns(
+    *("name", "status", "sku", "gpus", "exit_code", "cost", "created_at"),
+    gpus=lambda allocation: f"{allocation.gpus}{pretence(allocation)}",
+    command=_command,
+)
+
+
+@app.command("list")
+def list_(status: Status = None, limit: Limit = None, output: Output = Format.TABLE) -> None:
+    """The project's allocations, newest first."""
+    with session() as client:
+        show_history(client.allocations.list(status=status), output, TABLE, limit)
+
+
+@app.command(context_settings=COMMAND_COMES_LAST)
+def create(
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
+    sku: Sku = None,
+    gpus: Gpus = None,
+    name: Name = None,
+    duration: Duration = None,
+    env: Env = None,
+    queue: Annotated[
+        bool, typer.Option("--queue", help="Wait for capacity, rather than be refused.")
+    ] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Ask for capacity. Without a command, it is held and charged until released."""
+    with session() as client:
+        allocation = client.allocations.create(
+            sku=sku,
+            gpus=gpus,
+            command=command,
+            name=name,
+            env=arguments.variables(env),
+            duration=duration,
+            queue=queue,
+        )
+        show(allocation, output)
+
+
+@app.command("show")
+def show_(allocation: Reference, output: Output = Format.TABLE) -> None:
+    """Everything about one allocation."""
+    with session() as client:
+        show(client.allocations.get(allocation), output)
+
+
+@app.command()
+def wait(
+    allocation: Reference,
+    active: Annotated[bool, typer.Option("--active", help="Only until it has started.")] = False,
+    timeout: Timeout = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Wait until it has ended."""
+    with session() as client:
+        try:
+            show(
+                client.allocations.wait(allocation, "active" if active else "final", timeout=timeout), output
+            )
+        except TimeoutError as error:
+            raise NoAnswer(str(error)) from None
+
+
+@app.command()
+def release(allocation: Reference, output: Output = Format.TABLE) -> None:
+    """Stop it, and its charge."""
+    with session() as client:
+        show(client.allocations.release(allocation), output)

@@ -1,0 +1,28 @@
+import typer
+
+from gpuaas.cli.output import Format, Output, columns, pretence, show_all
+from gpuaas.cli.session import session
+
+app = typer.Typer(name="nodes", help="The machines of this cloud.", no_args_is_help=True)
+
+TABLE = columns(
+    *(
+        "name",
+        "status",
+        "region",
+        "cpus",
+        "memory_mib",
+        "total_gpus",
+        "free_gpus",
+        "gpu_models",
+        "missing_fences",
+    ),
+    total_gpus=lambda node: f"{node.total_gpus}{pretence(node)}",
+)
+
+
+@app.command("list")
+def list_(output: Output = Format.TABLE) -> None:
+    """Each node's state, size and free GPUs."""
+    with session() as client:
+        show_all(client.catalog.nodes(), output, TABLE)

@@ -1,0 +1,121 @@
+"""`gpuaas run` and `gpuaas logs`: a command's output, here."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from gpuaas.cli import allocations, arguments
+from gpuaas.cli.output import note, pretence
+from gpuaas.cli.session import session
+from gpuaas.sdk import Allocation, ApiError, Client, GpuaasError
+
+app = typer.Typer()
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_NO_EXIT_CODE = 2
+
+
+@app.command(context_settings=allocations.COMMAND_COMES_LAST)
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    sku: allocations.Sku = None,
+    gpus: allocations.Gpus = None,
+    duration: allocations.Duration = None,
+    name: allocations.Name = None,
+    env: allocations.Env = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", "-d", help="Print its id, and leave it running.")
+    ] = False,
+    no_queue: Annotated[bool, typer.Option("--no-queue", help="Fail if there is no capacity now.")] = False,
+) -> None:
+    """Run a command on rented capacity.
+
+    Waits its turn, streams the output, exits with the command's code, and prints the cost on stderr. Ctrl-C stops
+    the command and the charge.
+    """
+    with session() as client:
+        # Held back until there is an id to release, or an interrupt would leave a job running that nobody knows of.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
+        job = client.allocations.create(
+            sku=sku,
+            gpus=gpus,
+            command=command,
+            name=name,
+            env=arguments.variables(env),
+            duration=duration,
+            queue=not no_queue,
+        )
+        if detach:
+            print(job.id)
+            note(f"{job.name} is {job.status}. Follow it with `gpuaas logs -f {job.name}`.")
+        else:
+            raise typer.Exit(_attend(client, job))
+
+
+def _attend(client: Client, job: Allocation) -> int:
+    interruptions: list[int] = []
+
+    def interrupt(number: int, _frame: object) -> None:
+        interruptions.append(number)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # Not in this thread, which may be in the middle of a request.
+        threading.Thread(target=_release, args=(client, job)).start()
+
+    for number in _STOPPING:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, interrupt)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
+    if job.status == "requested":
+        note(f"{job.name}: {job.reason} Ctrl-C gives up.")
+    try:
+        _write(client.allocations.follow(job.id))
+    except OSError as error:
+        _release(client, job)
+        if not isinstance(error, BrokenPipeError):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        interruptions.append(signal.SIGPIPE)
+    job = client.allocations.wait(job.id)
+    if job.reason and not interruptions:
+        note(f"{job.name}: {job.reason}")
+    note(_receipt(job))
+    if interruptions:
+        return 128 + interruptions[0]
+    return _NO_EXIT_CODE if job.exit_code is None else job.exit_code
+
+
+def _release(client: Client, job: Allocation) -> None:
+    try:
+        client.allocations.release(job.id)
+    except GpuaasError as error:
+        if not (isinstance(error, ApiError) and error.status == 409):
+            note(f"It may still be running: {error} Stop it with `gpuaas allocations release {job.name}`.")
+
+
+def _receipt(job: Allocation) -> str:
+    cost = f"cost {job.cost} {job.currency}"
+    if not (job.started_at and job.ended_at):
+        return f"{job.name} did not run, and {cost}."
+    size = f"{job.gpus} GPU{'s' * (job.gpus != 1)}" if job.gpus else "CPUs"
+    seconds = (job.ended_at - job.started_at).total_seconds()
+    return f"{job.name} ran for {seconds:.2f} s on {size}{pretence(job)} of {job.sku}, and {cost}."
+
+
+def _write(chunks: Iterable[bytes]) -> None:
+    for chunk in chunks:
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+
+
+@app.command()
+def logs(
+    allocation: allocations.Reference,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it has ended.")] = False,
+) -> None:
+    """Print an allocation's stdout and stderr."""
+    with session() as client:
+        _write(client.allocations.follow(allocation) if follow else [client.allocations.logs(allocation)])

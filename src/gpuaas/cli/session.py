@@ -1,0 +1,25 @@
+"""The SDK client of a command, with its errors turned into the documented exit codes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpuaas.cli.output import printable
+from gpuaas.sdk import ApiError, Client, GpuaasError, NotSignedIn
+from gpuaas.wire.problem import Problem
+
+_EXIT_CODES = {400: 1, 413: 1, 401: 3, 402: 3, 403: 3, 404: 4, 409: 5}
+
+
+@contextmanager
+def session(url: str | None = None, token: str | None = None) -> Iterator[Client]:
+    try:
+        with Client(url, token) as client:
+            yield client
+    except GpuaasError as error:
+        problem = Problem(printable(str(error)))
+        problem.exit_code = 3 if isinstance(error, NotSignedIn) else 2
+        if isinstance(error, ApiError):
+            problem.exit_code = _EXIT_CODES.get(error.status, 2)
+            if error.status >= 500:
+                problem.args = (f"{problem} Correlation id: {error.correlation_id}",)
+        raise problem from None
