@@ -1,0 +1,80 @@
+"""A driver whose workloads do what a test tells them to, on the test's clock. It outlives its agent."""
+
+import asyncio
+
+from gpuaas.agent.drivers.base import CleanupFailed, Exit
+
+
+class ScriptedWorkload:
+    def __init__(self, driver, spec, gpus):
+        self.id, self.max_seconds = spec.id, spec.max_seconds
+        self.spec, self.gpus = spec, gpus
+        self.output = driver.folder / spec.id
+        self.output.touch()
+        self.exit = None
+        self.cleaned = False
+        self.obeys_stop = True
+        self.stop_asked = False
+        self.leftover = None
+        self._driver = driver
+        self._started_at = driver.clock.now()
+        self._ended = asyncio.Event()
+
+    def write(self, data):
+        with self.output.open("ab") as file:
+            file.write(data)
+
+    def finish(self, code=0):
+        if self.exit is None:
+            self.exit = Exit(code, self.age_seconds())
+            self._ended.set()
+
+    def age_seconds(self):
+        return (self._driver.clock.now() - self._started_at).total_seconds()
+
+    async def wait(self):
+        await self._ended.wait()
+        return self.exit
+
+    async def stop(self, grace_seconds):
+        self.stop_asked = True
+        if self.obeys_stop:
+            self.finish(143)
+
+    async def clean(self):
+        if self.leftover:
+            raise CleanupFailed(self.leftover)
+        self.cleaned = True
+
+    def forget(self):
+        del self._driver.workloads[self.id]
+
+
+class ScriptedDriver:
+    fences = ()
+
+    def __init__(self, folder, clock):
+        self.folder, self.clock = folder, clock
+        self.workloads = {}
+        self.started = []
+        """Every workload that ever started, in order."""
+        self.may_reply = asyncio.Event()
+        self.may_reply.set()
+        self.asked_to_start = 0
+        self.start_failure = None
+
+    async def recover(self):
+        return list(self.workloads.values())
+
+    async def start(self, spec, gpus):
+        self.asked_to_start += 1
+        if self.start_failure:
+            await self.may_reply.wait()
+            raise self.start_failure
+        workload = self.workloads[spec.id] = ScriptedWorkload(self, spec, gpus)
+        self.started.append(workload)
+        await self.may_reply.wait()
+        return workload
+
+    async def close(self):
+        pass

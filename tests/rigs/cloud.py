@@ -1,0 +1,261 @@
+"""A server in the test's own process, on real PostgreSQL, with real agents and a clock that the test moves."""
+
+import asyncio
+import inspect
+import socket
+import time
+import uuid
+from contextlib import AsyncExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import httpx
+
+from gpuaas.agent import identity
+from gpuaas.agent.node import Agent
+from gpuaas.server import app
+from gpuaas.server.allocations import jobs
+from gpuaas.server.check import check
+from gpuaas.server.identity import tokens, users
+from gpuaas.server.kit import sealing
+from gpuaas.server.kit.clock import Clock
+from gpuaas.server.kit.settings import Settings
+from gpuaas.wire.hardware import Gpu, Inventory
+from gpuaas.wire.protocol import JoinToken
+from tests.fakes.driver import ScriptedDriver
+
+PATIENCE_SECONDS = 30
+
+
+class StoppedClock(Clock):
+    def __init__(self):
+        super().__init__()
+        self.time = (datetime.now(UTC) - timedelta(days=1)).replace(hour=6, minute=0, second=0, microsecond=0)
+
+    def now(self):
+        return self.time
+
+    def advance(self, **interval):
+        self.time += timedelta(**interval)
+
+
+async def until(read, equals=True):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        value = read()
+        value = await value if inspect.isawaitable(value) else value
+        if (bool(value) if equals is True else value) == equals:
+            return value
+        assert time.monotonic() < deadline, f"still {value!r}, not {equals!r}"
+        await asyncio.sleep(0.01)
+
+
+class Api:
+    """HTTP as one user. `get` and `post` expect success; `send` and `refused` show what came back."""
+
+    def __init__(self, cloud, token=None, user=None):
+        self._cloud, self.token, self.user = cloud, token, user
+
+    async def send(self, method, path, body=None, *, key=None, headers=None, **options):
+        headers = dict(headers or {})
+        if self.token:
+            headers["Authorization"] = f"Bearer {self.token}"
+        if key:
+            headers["Idempotency-Key"] = key
+        url = self._cloud.url + (path if path.startswith("/") else f"/api/v1/{path}")
+        return await self._cloud.http.request(method, url, json=body, headers=headers, **options)
+
+    async def ok(self, method, path, body=None, **options):
+        response = await self.send(method, path, body, **options)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    async def get(self, path, **options):
+        return await self.ok("GET", path, **options)
+
+    async def post(self, path, body=None, **options):
+        return await self.ok("POST", path, body, **options)
+
+    async def items(self, path, **options):
+        return (await self.get(path, **options))["items"]
+
+    async def refused(self, status, code, method, path, body=None, **options):
+        response = await self.send(method, path, body, **options)
+        assert (response.status_code, response.json().get("code")) == (status, code), response.text
+        return response.json()
+
+    async def request(self, gpus=1, **body):
+        return await self.post("allocations", {"sku": "gpu", "gpus": gpus, **body})
+
+    async def allocate(self, gpus=1, **body):
+        return await self.reaches(await self.request(gpus, **body), "active")
+
+    async def reread(self, allocation):
+        return await self.get(f"allocations/{allocation['id']}")
+
+    async def status(self, allocation):
+        return (await self.reread(allocation))["status"]
+
+    async def reaches(self, allocation, status):
+        await until(lambda: self.status(allocation), status)
+        return await self.reread(allocation)
+
+    async def release(self, allocation):
+        return await self.post(f"allocations/{allocation['id']}/release")
+
+    async def balance(self):
+        return Decimal((await self.get("billing/balance"))["balance"])
+
+
+def gpus(count, prefix="GPU"):
+    return [
+        Gpu(id=f"{prefix}-{n}", vendor="nvidia", numa_node=n * 2 // count, device_files=[f"/dev/nvidia{n}"])
+        for n in range(count)
+    ]
+
+
+class Node:
+    def __init__(self, cloud, name, inventory):
+        self._cloud, self.name, self.inventory = cloud, name, inventory
+        self.folder = cloud.folder / name
+        self.folder.mkdir()
+        self.driver = ScriptedDriver(self.folder, cloud.clock)
+        self.agent = None
+
+    async def scan(self):
+        return self.inventory
+
+    def workload(self, allocation):
+        [workload] = [each for each in self.driver.started if each.spec.name == allocation["name"]]
+        return workload
+
+    async def details(self):
+        return await self._cloud.admin.get(f"admin/nodes/{self.name}")
+
+    async def status(self):
+        return (await self.details())["status"]
+
+    async def slots(self):
+        return {slot["gpu_id"]: slot["status"] for slot in (await self.details())["slots"]}
+
+    async def join(self, invitation):
+        await identity.join(
+            self.folder, invitation["agent_address"], JoinToken.parse(invitation["join_token"])
+        )
+
+    def start_agent(self):
+        self.agent = asyncio.create_task(
+            Agent(self.folder, identity.load(self.folder), self.driver, self.scan).run()
+        )
+
+    async def connect(self, status="active"):
+        self.start_agent()
+        await until(self.status, status)
+
+    async def stop_agent(self):
+        if self.agent:
+            self.agent.cancel()
+            with suppress(asyncio.CancelledError, identity.Refused):
+                await self.agent
+
+    async def disconnect(self):
+        await self.stop_agent()
+        await until(self.status, "offline")
+
+    async def probe(self):
+        await self._cloud.admin.post(f"admin/nodes/{self.name}/probe")
+        await until(lambda: self._cloud.db.value("SELECT count(*) FROM node_tasks WHERE type = 'probe'"), 0)
+
+
+class Cloud:
+    """It sells the SKU `gpu` at 3.60 a GPU-hour, which is 0.001 a second."""
+
+    def __init__(self, folder, database_url, http, **settings):
+        self.folder, self.http = folder, http
+        self.clock = StoppedClock()
+        self.settings = Settings(database_url=database_url, secret_key=sealing.generate_key(), **settings)
+        self.nodes = []
+        self._ports = (0, 0)
+        self._running = AsyncExitStack()
+
+    async def open(self):
+        await self.start()
+        self.admin = await self.new_user("admin", role="admin", credit=None)
+        self.alice = await self.new_user("alice")
+        await self.admin.post(
+            "admin/skus", {"name": "gpu", "gpu_counts": list(range(1, 9)), "hourly_price": "3.60"}
+        )
+
+    async def start(self):
+        listeners = [
+            self._running.enter_context(socket.create_server(("127.0.0.1", port))) for port in self._ports
+        ]
+        self._ports = [listener.getsockname()[1] for listener in listeners]
+        self.url = f"http://127.0.0.1:{self._ports[0]}"
+        serving = app.running(self.settings, app.ROLES, app.Listeners(*listeners), self.clock)
+        self.db = await self._running.enter_async_context(serving)
+
+    async def stop(self):
+        await self._running.aclose()
+
+    async def restart(self):
+        await self.stop()
+        await self.start()
+
+    async def close(self):
+        for node in self.nodes:
+            await node.stop_agent()
+        await self.stop()
+
+    async def new_user(self, name, *, role="user", credit="100.00"):
+        """Without a password, which would take longer to hash than most tests run."""
+        async with self.db.transaction() as tx:
+            user = await users.create(tx, name, None, role)
+            api = Api(self, (await tokens.issue(tx, user.id, "test")).token, user)
+        if credit:
+            await self.credit(api, credit)
+        return api
+
+    async def credit(self, api, amount):
+        body = {"amount": amount, "reason": "test"}
+        await self.admin.post(f"admin/users/{api.user.id}/balance", body, key=uuid.uuid4().hex)
+
+    async def invite(self, name="n1", cards=8, *, labels=None, cpus=64, memory_mib=65536):
+        """A node that has joined, but whose agent has not started."""
+        cards = gpus(cards, f"GPU-{name}") if isinstance(cards, int) else cards
+        node = Node(
+            self, name, Inventory(hostname=name, cpus=cpus, memory_mib=memory_mib, disk_mib=10**6, gpus=cards)
+        )
+        self.nodes.append(node)
+        await node.join(await self.admin.post("admin/nodes", {"name": name, "labels": labels or {}}))
+        return node
+
+    async def add_node(self, *arguments, **options):
+        node = await self.invite(*arguments, **options)
+        await node.connect()
+        return node
+
+    async def set_policy(self, key, value, **scope):
+        with self.db.process.signals.watch("policies") as heard:
+            await self.admin.ok("PUT", f"admin/policies/{key}", {"value": value, **scope})
+            await heard.wait()
+
+    async def pass_time(self, **interval):
+        """Move the clock, and run the sweeps that would have run meanwhile."""
+        self.clock.advance(**interval)
+        for sweep in (jobs.meet_deadlines, jobs.give_up_lost_nodes, jobs.close_billing_window):
+            await sweep(self.db)
+
+    async def free_gpus(self):
+        return sum(node["free_gpus"] for node in await self.admin.items("nodes"))
+
+    async def events(self, subject):
+        rows = await self.db.rows("SELECT type FROM events WHERE subject = $1 ORDER BY sequence", subject)
+        return [row["type"] for row in rows]
+
+    async def faults(self):
+        return [finding.check for finding in await check(self.settings.database_url) if not finding.sound]
+
+
+def http_client():
+    return httpx.AsyncClient(timeout=60, verify=False, trust_env=False)

@@ -1,0 +1,45 @@
+from datetime import timedelta
+
+import pytest
+import structlog
+
+from gpuaas.server.fleet import authority, enrolment
+from tests.rigs.cloud import Cloud, http_client
+
+
+@pytest.fixture
+async def cloud(request, tmp_path, databases, monkeypatch):
+    """Every test ends with `gpuaas admin check`'s checks, and with no error in the log."""
+    if not request.node.get_closest_marker("real_certificates"):
+        # TLS goes by the real time, which the test's clock leaves behind.
+        for module in (authority, enrolment):
+            monkeypatch.setattr(module, "NODE_LIFETIME", timedelta(days=3650))
+    marker = request.node.get_closest_marker("settings")
+    url = await databases.new()
+    async with http_client() as http:
+        cloud = Cloud(tmp_path, url, http, **(marker.kwargs if marker else {}))
+        with structlog.testing.capture_logs() as cloud.log:
+            try:
+                await cloud.open()
+                yield cloud
+            finally:
+                await cloud.close()
+    if not request.node.get_closest_marker("unsound"):
+        assert await cloud.faults() == []
+        assert [line for line in cloud.log if line["log_level"] == "error"] == []
+    await databases.drop(url)
+
+
+@pytest.fixture
+async def node(cloud):
+    return await cloud.add_node()
+
+
+@pytest.fixture
+def alice(cloud):
+    return cloud.alice
+
+
+@pytest.fixture
+def admin(cloud):
+    return cloud.admin

@@ -1,0 +1,42 @@
+import asyncpg
+import pytest
+
+from gpuaas.server import check
+
+DAMAGE = {
+    "every ledger transaction sums to zero": """
+        SET session_replication_role = replica; DELETE FROM ledger_entries WHERE amount_micros = -100000000""",
+    "cached balances equal their entries": "UPDATE accounts SET balance_micros = balance_micros + 1",
+    "meters equal their segments": "UPDATE meters SET amount_micros = 7 WHERE running",
+    "the ledger holds what meters posted": "UPDATE meters SET posted_micros = 7 WHERE running",
+    "meters run for active allocations, and only for them": """
+        UPDATE allocations SET status = 'released' WHERE status = 'active'""",
+    "no slot is claimed twice": """
+        ALTER TABLE claim_slots DROP CONSTRAINT one_claim_at_a_time;
+        UPDATE claim_slots SET slot_id = (SELECT slot_id FROM claim_slots LIMIT 1)""",
+    "no claim is leaked": "DELETE FROM occupancies",
+    "no slot is leaked": "UPDATE allocations SET status = 'failed' WHERE status = 'active'",
+    "placed allocations occupy their slots": "DELETE FROM occupied_slots",
+    "allocations that wait for a node have an order out to it": "DELETE FROM node_tasks",
+}
+
+
+@pytest.mark.unsound
+@pytest.mark.parametrize("name", check._CHECKS)
+async def test_each_check_finds_the_damage_that_it_is_for(cloud, node, alice, name):
+    await alice.allocate()
+    stopping = await alice.allocate()
+    await node.disconnect()
+    await alice.release(stopping)
+    assert await cloud.faults() == []
+
+    await cloud.db.pool.execute(DAMAGE[name])
+    assert name in await cloud.faults()
+
+
+@pytest.mark.parametrize("table", ["claim_slots", "occupied_slots"])
+async def test_the_database_refuses_two_holders_of_one_slot(cloud, node, alice, table):
+    await alice.allocate()
+    await alice.allocate()
+    with pytest.raises(asyncpg.IntegrityConstraintViolationError):
+        await cloud.db.pool.execute(f"UPDATE {table} SET slot_id = (SELECT slot_id FROM {table} LIMIT 1)")
