@@ -18,14 +18,16 @@ lint: .venv/.synced
 	$(BIN)/lint-imports
 
 bench: .venv/.synced
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python bench/beside_slurm.py $(ARGS)
 
 openapi: .venv/.synced
-	$(BIN)/python -c 'import json; from gpuaas.server.app import openapi; print(json.dumps(openapi(), indent=1))' \
+	$(BIN)/python -c 'import json; from gpuaas.server.api import openapi; print(json.dumps(openapi(), indent=1))' \
 		> docs/openapi.json
 
 .venv/.synced: pyproject.toml uv.lock | $(filter .tools/%,$(UV))
 	$(UV) sync --frozen
+	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 .tools/bin/uv:

@@ -4,12 +4,12 @@ import asyncio
 import json
 import re
 
-from gpuaas.server import app
+from gpuaas.server import api
 from gpuaas.server.kit.routing import PREFIX, Access, KeyRule
 from tests.rigs.cloud import Api
 from tests.rigs.components import ROOT
 
-ROUTES = [route for routes in app.ROUTES for route in routes]
+ROUTES = [route for routes in api.ROUTES for route in routes]
 OPEN_TO_ANYONE = {"auth/personal/login"}
 WITHOUT_A_KEY = {"auth/personal/login"}
 NOTHING = "00000000-0000-7000-8000-000000000000"

@@ -140,9 +140,9 @@ class Runner:
         run.shipper.finish()
         while True:
             leftover = await _clean(workload)
-            await shipping
+            tail_offset, tail = await shipping
             run.stop_asked.clear()
-            run.end = msgspec.structs.replace(end, leftover=leftover)
+            run.end = msgspec.structs.replace(end, leftover=leftover, tail_offset=tail_offset, tail=tail)
             self._report(run)
             if leftover is None:
                 return

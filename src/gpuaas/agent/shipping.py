@@ -11,8 +11,9 @@ from gpuaas.wire.protocol import Output
 from gpuaas.wire.workloads import LOG_LIMIT_BYTES
 
 _CHUNK_BYTES = 256 * 1024
+_TAIL_BYTES = 16 * 1024
 _FREE_EVERY_BYTES = 8 * 1024 * 1024
-_QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.02, 0.25
+_QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.05, 0.25
 _PUNCH_HOLE_KEEPING_SIZE = 3
 _libc = ctypes.CDLL(None)
 
@@ -38,14 +39,19 @@ class Shipper:
         self._complete = True
         self._changed.set()
 
-    async def run(self) -> None:
-        """Until all output is stored."""
+    async def run(self) -> tuple[int, bytes]:
+        """Until all is stored but a short tail, which goes with the report of the end. Returns that, and its offset."""
         with self._workload.output.open("r+b", buffering=0) as file:
             pause = _QUICKEST_SECONDS
             while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await self._changed.wait()
+                self._changed.clear()
+                pause = min(pause * 2, _SLOWEST_SECONDS)
                 size = os.fstat(file.fileno()).st_size
-                if self._complete and self._offset >= size:
-                    return
+                if self._complete and size - self._offset <= _TAIL_BYTES:
+                    return self._offset, os.pread(file.fileno(), _TAIL_BYTES, self._offset)
                 # The server would drop all but the last part anyway.
                 self._offset = max(self._offset, size - LOG_LIMIT_BYTES)
                 self._free_disk(file.fileno())
@@ -53,11 +59,6 @@ class Shipper:
                     data = os.pread(file.fileno(), _CHUNK_BYTES, self._offset)
                     self._send(Output(workload_id=self._workload.id, offset=self._offset, data=data))
                     self._in_flight, pause = True, _QUICKEST_SECONDS
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await self._changed.wait()
-                self._changed.clear()
-                pause = min(pause * 2, _SLOWEST_SECONDS)
 
     def _free_disk(self, fd: int) -> None:
         if self._offset - self._freed >= _FREE_EVERY_BYTES:

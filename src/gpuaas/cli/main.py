@@ -1,5 +1,6 @@
 """Loads only the command that was asked for, and turns every expected fault into a message and an exit code."""
 
+import gc
 import importlib
 import sys
 from typing import Annotated, Any, NoReturn
@@ -49,6 +50,8 @@ def build(first_word: str = "") -> typer.Typer:
 
 
 def main() -> NoReturn:
+    # At the default of 700, collecting takes a tenth of the time that the imports do.
+    gc.set_threshold(50_000)
     try:
         sys.exit(build(*sys.argv[1:2])(prog_name="gpuaas", standalone_mode=False))
     except typer.TyperException as error:

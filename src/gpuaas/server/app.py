@@ -6,63 +6,35 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
 
-import msgspec
 import structlog
-from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
-from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 
-from gpuaas import __version__
 from gpuaas.server.allocations import jobs as allocation_jobs
 from gpuaas.server.allocations import lifecycle, output, queue, reports
-from gpuaas.server.allocations import routes as allocation_routes
+from gpuaas.server.api import build_api
 from gpuaas.server.billing import ledger
-from gpuaas.server.billing import routes as billing_routes
 from gpuaas.server.fleet import authority, gateway, liveness
-from gpuaas.server.fleet import routes as fleet_routes
 from gpuaas.server.fleet.hooks import FleetHooks
-from gpuaas.server.identity import routes as identity_routes
-from gpuaas.server.identity import tokens, users
+from gpuaas.server.identity import users
 from gpuaas.server.kit import audit, idempotency, jobs, migrations
-from gpuaas.server.kit import routes as record_routes
 from gpuaas.server.kit.clock import Clock
 from gpuaas.server.kit.db import Database, Process, connect, open_database
-from gpuaas.server.kit.errors import Refusal, Unavailable
-from gpuaas.server.kit.gate import Gate, validation_refusal
+from gpuaas.server.kit.errors import Refusal
+from gpuaas.server.kit.gate import validation_refusal
 from gpuaas.server.kit.jobs import Job, Loops, Sweep
 from gpuaas.server.kit.listeners import bind, serving_http
-from gpuaas.server.kit.routing import Access
 from gpuaas.server.kit.sealing import Keyring
 from gpuaas.server.kit.settings import Settings
-from gpuaas.server.policy import routes as policy_routes
 from gpuaas.server.policy.values import PolicyCache
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import NewUser
-from gpuaas.wire.resources import ErrorBody
 
 ROLES = ("api", "gateway", "worker")
-ROUTES = [
-    identity_routes.public,
-    identity_routes.api,
-    fleet_routes.api,
-    allocation_routes.api,
-    billing_routes.api,
-    identity_routes.admin,
-    fleet_routes.admin,
-    allocation_routes.admin,
-    billing_routes.admin,
-    policy_routes.admin,
-    record_routes.admin,
-]
 _FLEET_HOOKS = FleetHooks(
     capacity_changed=queue.nudge,
     node_retiring=reports.node_retiring,
-    started=reports.started,
-    ended=reports.ended,
+    workloads=reports.apply,
     output=output.store,
     full_report=reports.full_report,
 )
@@ -163,67 +135,3 @@ async def create_admin(settings: Settings, username: str, password: str) -> None
         ) from None
     except Refusal as refusal:
         raise Problem(refusal.message) from None
-
-
-def build_api(db: Database, loops: Loops, serve_routes: bool = True) -> FastAPI:
-    public_paths = {route.path for routes in ROUTES for route in routes if route.access is Access.PUBLIC}
-    app = _Api(
-        title="gpuaas",
-        version=__version__,
-        docs_url=None,
-        redoc_url=None,
-        redirect_slashes=False,
-        middleware=[Middleware(Gate, partial(tokens.authenticate, db), public_paths)],
-        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _leave_to_the_gate),
-    )
-    app.state.db = db
-    if serve_routes:
-        for routes in ROUTES:
-            routes.mount(app, db)
-
-    @app.get("/healthz", tags=["health"], operation_id="healthz", openapi_extra={"security": []})
-    async def healthz() -> dict[str, str]:
-        """The process is alive."""
-        return {"status": "ok"}
-
-    @app.get("/readyz", tags=["health"], operation_id="readyz", openapi_extra={"security": []})
-    async def readyz() -> dict[str, str]:
-        """The database answers, its schema is known, and the background loops run."""
-        async with asyncio.timeout(5):
-            revision = await db.value("SELECT version_num FROM alembic_version")
-        if revision < migrations.REVISIONS[-1]:
-            raise Unavailable("The database's schema is out of date. Run `gpuaas db migrate`.")
-        if loops.failing:
-            raise Unavailable(
-                "Background work is failing. See the server's log.", failing=sorted(loops.failing)
-            )
-        return {"status": "ready"}
-
-    return app
-
-
-def openapi() -> dict[str, Any]:
-    """The schema, which needs no database."""
-    return build_api(cast(Database, None), Loops()).openapi()
-
-
-async def _leave_to_the_gate(_request: Request, error: Exception) -> Any:
-    raise error
-
-
-class _Api(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        """Adds what the gate does for every route, which FastAPI cannot see."""
-        if not self.openapi_schema:
-            schema = super().openapi()
-            _, error_schemas = msgspec.json.schema_components([ErrorBody])
-            components = schema.setdefault("components", {})
-            components.setdefault("schemas", {}).update(error_schemas)
-            components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-            schema["security"] = [{"token": []}]
-            project = {"name": "X-Project-ID", "in": "header", "schema": {"type": "string"}}
-            for operations in schema["paths"].values():
-                for operation in operations.values():
-                    if "security" not in operation:
-                        operation.setdefault("parameters", []).append(project)
-        return super().openapi()

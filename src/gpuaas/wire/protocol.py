@@ -95,7 +95,7 @@ class Output(Struct, frozen=True, kw_only=True, tag="output"):
 
 
 class Ended(Struct, frozen=True, kw_only=True, tag="ended"):
-    """Sent once all output is stored. Unless `leftover` says otherwise, it proves the clean-up."""
+    """Sent once all output but `tail` is stored. Unless `leftover` says otherwise, it proves the clean-up."""
 
     workload_id: WorkloadId
     age_seconds: Duration | None = None
@@ -105,6 +105,8 @@ class Ended(Struct, frozen=True, kw_only=True, tag="ended"):
     reason_code: str | None = None
     reason: str | None = None
     leftover: str | None = None
+    tail_offset: int = 0
+    tail: bytes = b""
 
 
 class TaskRefused(Struct, frozen=True, kw_only=True, tag="task_refused"):

@@ -75,7 +75,7 @@ async def test_a_start_that_is_delivered_again_runs_once_even_after_the_end(clou
 
     async def deliver_again():
         async with cloud.db.transaction() as tx:
-            await node_tasks.send(tx, job["node_id"], StartWorkload(workload.spec))
+            node_tasks.send(tx, job["node_id"], StartWorkload(workload.spec))
         await node.probe()
 
     await deliver_again()

@@ -6,13 +6,13 @@ from gpuaas.server.allocations import queue, states
 from gpuaas.server.allocations.states import UNFINISHED, Allocation, Status
 from gpuaas.server.billing import funds
 from gpuaas.server.fleet import skus
-from gpuaas.server.kit.db import Transaction
+from gpuaas.server.kit.db import Row, Transaction
 from gpuaas.server.kit.errors import Conflict, Invalid
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.kit.routing import Caller
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import snapshot
-from gpuaas.server.scheduling.placement import Reason, Refusals
+from gpuaas.server.scheduling.placement import Reason, Refusals, place
 from gpuaas.wire.requests import AllocationRequest
 
 _IN_WORDS = {
@@ -31,14 +31,23 @@ async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> 
     """The new allocation's id."""
     offer = await skus.choose(tx, request.sku, request.gpus)
     duration = await _duration(tx, caller, request.duration)
-    await funds.require_runway(
-        tx, caller.org_id, caller.project_id, offer.hourly_rate_micros * max(offer.gpus, 1)
-    )
+    balance = await funds.balance(tx, caller.org_id)
+    rate = offer.hourly_rate_micros * max(offer.gpus, 1)
+    await funds.require_runway(tx, balance, caller.org_id, caller.project_id, rate)
     await queue.lock(tx)
-    allocation = await _insert(tx, caller, request, offer, duration)
-    round_ = await queue.dispatch(tx, funded_id=allocation.id)
-    if allocation.id not in round_.started:
-        await _require_may_wait(tx, allocation, round_, willing=request.queue)
+    row = await _insert(tx, caller, request, offer, duration)
+    allocation = Allocation.of(row)
+    states.announce(tx, allocation)
+    may_wait = request.queue and await queue.concurrency_limit(tx, allocation) > 0
+    # Behind one as large, it cannot start yet, and some node can hold it: there is nothing to work out.
+    if not (may_wait and row["behind_one_as_large"]):
+        round_ = await queue.dispatch(tx, {caller.org_id: balance})
+        if allocation.id in round_.started:
+            return allocation.id
+        await _require_hope(tx, allocation, round_, may_wait=may_wait)
+    most = (await values.current(tx)).get(keys.MAX_QUEUED, caller.org_id, caller.project_id)
+    if row["already_waiting"] >= most:
+        raise _over_quota(keys.MAX_QUEUED.name, most, "waiting")
     return allocation.id
 
 
@@ -51,7 +60,7 @@ async def _duration(tx: Transaction, caller: Caller, asked: int | None) -> int |
 
 async def _insert(
     tx: Transaction, caller: Caller, request: AllocationRequest, offer: skus.Offer, duration: int | None
-) -> Allocation:
+) -> Row:
     allocation_id = new_id()
     name = request.name or f"{'run' if request.command else 'box'}-{allocation_id[-10:]}"
     sealed_env = (
@@ -63,7 +72,11 @@ async def _insert(
                 disk_mib, hourly_rate_micros, command, sealed_env, duration_seconds, created_at, deadline,
                 reason_code, reason, status)
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, 'requested')
-            ON CONFLICT (project_id, name) WHERE {UNFINISHED} DO NOTHING RETURNING *""",
+            ON CONFLICT (project_id, name) WHERE {UNFINISHED} DO NOTHING
+            RETURNING *,
+                (SELECT count(*) FROM allocations WHERE principal_id = $4 AND status = 'requested') AS already_waiting,
+                (SELECT true FROM allocations WHERE status = 'requested' AND sku = $6 AND gpus >= $7
+                 AND reason_code = $17 ORDER BY queue_position DESC LIMIT 1) AS behind_one_as_large""",
         *(allocation_id, caller.org_id, caller.project_id, caller.principal_id, name, offer.sku, offer.gpus),
         *(offer.cpu_millis, offer.memory_mib, offer.disk_mib, offer.hourly_rate_micros, request.command),
         *(sealed_env, duration, tx.now(), deadline, *queue.WAITING),
@@ -73,32 +86,21 @@ async def _insert(
             "allocation_already_exists",
             f"'{name}' is in use in this project. Release it, or choose another name.",
         )
-    allocation = Allocation.of(row)
-    states.announce(tx, allocation)
-    return allocation
+    return row
 
 
-async def _require_may_wait(
-    tx: Transaction, allocation: Allocation, round_: queue.Round, *, willing: bool
+async def _require_hope(
+    tx: Transaction, allocation: Allocation, round_: queue.Round, *, may_wait: bool
 ) -> None:
-    limit = await queue.concurrency_limit(tx, allocation)
-    if allocation.principal_id + allocation.project_id in round_.at_limit and not (willing and limit):
-        raise _over_quota(keys.MAX_CONCURRENT.name, limit, "running at once")
-    waiting, has_company = await tx.one(
-        """SELECT count(*), count(*) FILTER (WHERE sku = $2 AND gpus >= $3 AND reason_code = $4) > 1
-           FROM allocations WHERE principal_id = $1 AND status = 'requested'""",
-        *(allocation.principal_id, allocation.sku, allocation.gpus, queue.WAITING[0]),
-    )
-    # If one as large is waiting already, then some node can hold this one too.
-    if not (willing and has_company):
-        outcome = await snapshot.explain(
-            tx, allocation.sku, await queue.need_of(tx, allocation), round_.awaited_skus
+    if allocation.principal_id + allocation.project_id in round_.at_limit and not may_wait:
+        raise _over_quota(
+            keys.MAX_CONCURRENT.name, await queue.concurrency_limit(tx, allocation), "running at once"
         )
-        if not willing or (isinstance(outcome, Refusals) and outcome.hopeless):
-            raise _no_capacity(allocation, outcome if isinstance(outcome, Refusals) else None)
-    most = (await values.current(tx)).get(keys.MAX_QUEUED, allocation.org_id, allocation.project_id)
-    if waiting > most:
-        raise _over_quota(keys.MAX_QUEUED.name, most, "waiting")
+    need = await queue.need_of(tx, allocation)
+    outcome = place(need, await snapshot.everything(tx, allocation.sku, need, round_.awaited_skus))
+    refusals = outcome if isinstance(outcome, Refusals) else None
+    if not may_wait or (refusals and refusals.hopeless):
+        raise _no_capacity(allocation, refusals)
 
 
 def _over_quota(policy: str, limit: int, doing: str) -> Conflict:

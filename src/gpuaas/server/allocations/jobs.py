@@ -24,8 +24,8 @@ async def meet_deadline(db: Database, allocation_id: str) -> None:
                 await lifecycle.fail(
                     tx, allocation, "start_timeout", "Its node did not confirm the start in time."
                 )
-                await occupancy.block(tx, allocation.attempt_id)
-                await lifecycle.send_stop(tx, allocation)
+                occupancy.block(tx, allocation.attempt_id)
+                lifecycle.send_stop(tx, allocation)
             case Status.ACTIVE:
                 await lifecycle.release(tx, allocation, "duration_reached", "Its time was up.")
             case Status.RELEASING:

@@ -25,8 +25,8 @@ async def provision(
 ) -> Allocation:
     attempt_id = new_id()
     gpu_ids = [slot.gpu_id for slot in plan.slots]
-    await occupancy.occupy(tx, attempt_id, need, plan, claim_id)
-    await tx.execute(
+    occupancy.occupy(tx, attempt_id, need, plan, claim_id)
+    tx.write(
         """INSERT INTO attempts (id, allocation_id, node_id, gpu_ids, fake_gpus, created_at)
            VALUES ($1, $2, $3, $4, $5, $6)""",
         *(attempt_id, allocation.id, plan.node.id, gpu_ids, plan.node.fake_gpus, tx.now()),
@@ -42,7 +42,7 @@ async def provision(
         memory_mib=allocation.memory_mib,
         max_seconds=allocation.duration_seconds,
     )
-    await node_tasks.send(tx, plan.node.id, StartWorkload(spec))
+    node_tasks.send(tx, plan.node.id, StartWorkload(spec))
     where = {"claim_id": claim_id, "attempt_id": attempt_id, "node_id": plan.node.id}
     return await transition(tx, allocation, Status.PROVISIONING, **where, reason_code=None, reason=None)
 
@@ -62,7 +62,7 @@ async def activate(tx: Transaction, allocation: Allocation, at: datetime) -> All
         hourly_rate_micros=allocation.hourly_rate_micros,
         quantity=allocation.quantity,
     )
-    await meters.start(tx, meter, at)
+    meters.start(tx, meter, at)
     ends_at = None
     if allocation.duration_seconds:
         ends_at = at + timedelta(seconds=allocation.duration_seconds)
@@ -76,7 +76,7 @@ async def stop_charging(
     if allocation.started_at:
         assert allocation.attempt_id
         at = max(allocation.started_at, min(at, allocation.ends_at or at))
-        await meters.stop(tx, allocation.attempt_id, at)
+        meters.stop(tx, allocation.attempt_id, at)
     return await transition(
         tx, allocation, Status.RELEASING, ended_at=at, reason_code=reason_code, reason=reason
     )
@@ -102,7 +102,7 @@ async def release(
         # It may have been at the head of the queue, holding others back.
         await jobs.enqueue(tx, DISPATCH_JOB)
         return await transition(tx, allocation, Status.RELEASED)
-    await send_stop(tx, allocation)
+    send_stop(tx, allocation)
     return allocation
 
 
@@ -112,9 +112,9 @@ async def force_release(tx: Transaction, allocation: Allocation, reason_code: st
     return allocation
 
 
-async def send_stop(tx: Transaction, allocation: Allocation) -> None:
+def send_stop(tx: Transaction, allocation: Allocation) -> None:
     assert allocation.node_id and allocation.attempt_id
-    await node_tasks.send(tx, allocation.node_id, StopWorkload(allocation.attempt_id))
+    node_tasks.send(tx, allocation.node_id, StopWorkload(allocation.attempt_id))
 
 
 async def fail(tx: Transaction, allocation: Allocation, reason_code: str, reason: str) -> Allocation:
@@ -125,7 +125,7 @@ async def fail(tx: Transaction, allocation: Allocation, reason_code: str, reason
 
 async def fail_release(tx: Transaction, allocation: Allocation, reason: str) -> Allocation:
     assert allocation.attempt_id
-    await occupancy.block(tx, allocation.attempt_id)
+    occupancy.block(tx, allocation.attempt_id)
     return await transition(
         tx, allocation, Status.RELEASE_FAILED, reason_code="cleanup_failed", reason=reason
     )
@@ -146,14 +146,14 @@ async def finish_release(tx: Transaction, allocation: Allocation) -> Allocation:
 async def lose(tx: Transaction, allocation: Allocation, last_heard_at: datetime) -> Allocation:
     """Its node is given up. Should the node come back, it is told to stop, and only then are the slots free."""
     assert allocation.attempt_id
-    await occupancy.block(tx, allocation.attempt_id)
+    occupancy.block(tx, allocation.attempt_id)
     why = {"reason_code": "node_lost", "reason": "Its node stopped answering. It is charged only until then."}
     if allocation.status in (Status.PROVISIONING, Status.ACTIVE):
         allocation = await stop_charging(tx, allocation, last_heard_at, **why)
     elif allocation.status is Status.RELEASE_FAILED:
         allocation = await transition(tx, allocation, Status.RELEASING)
     allocation = await end_no_later_than(tx, allocation, last_heard_at)
-    await send_stop(tx, allocation)
+    send_stop(tx, allocation)
     return await transition(tx, allocation, Status.RELEASED, **why)
 
 
@@ -164,13 +164,13 @@ async def end_no_later_than(tx: Transaction, allocation: Allocation, at: datetim
     ):
         return allocation
     at = max(at, allocation.started_at)
-    await meters.stop(tx, allocation.attempt_id, at)
+    meters.stop(tx, allocation.attempt_id, at)
     return Allocation.of(
         await tx.one("UPDATE allocations SET ended_at = $2 WHERE id = $1 RETURNING *", allocation.id, at)
     )
 
 
-async def vacate(tx: Transaction, allocation: Allocation) -> None:
+def vacate(tx: Transaction, allocation: Allocation) -> None:
     assert allocation.attempt_id and allocation.claim_id
-    await occupancy.clear(tx, allocation.attempt_id)
-    await claims.end(tx, allocation.claim_id)
+    occupancy.clear(tx, allocation.attempt_id)
+    claims.end(tx, allocation.claim_id)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from gpuaas.server.allocations.states import FINAL, topic
-from gpuaas.server.kit.db import Database, Reader
+from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.wire.protocol import Output
 from gpuaas.wire.workloads import LOG_LIMIT_BYTES
 
@@ -21,16 +21,20 @@ async def store(db: Database, node_id: str, chunk: Output) -> int:
         if not attempt:
             return end
         stored: int = attempt["log_end"]
-        if end <= stored:
-            return stored
-        await tx.execute(
+        extend(tx, attempt["allocation_id"], stored, chunk)
+    return max(end, stored)
+
+
+def extend(tx: Transaction, allocation_id: str, stored: int, chunk: Output) -> None:
+    """The caller has locked the attempt, and read from it how much is stored."""
+    if (end := chunk.offset + len(chunk.data)) > stored:
+        tx.write(
             """WITH added AS (INSERT INTO log_chunks (attempt_id, end_offset, data) VALUES ($1, $2, $3)),
                     trimmed AS (DELETE FROM log_chunks WHERE attempt_id = $1 AND end_offset <= $4)
                UPDATE attempts SET log_end = $2 WHERE id = $1""",
             *(chunk.workload_id, end, chunk.data[max(0, stored - chunk.offset) :], end - LOG_LIMIT_BYTES),
         )
-        tx.signal(topic(attempt["allocation_id"], "output"))
-    return end
+        tx.signal(topic(allocation_id, "output"))
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,15 @@ from gpuaas.server.allocations import lifecycle
 from gpuaas.server.allocations.states import UNFINISHED, Allocation
 from gpuaas.server.billing import funds
 from gpuaas.server.kit import jobs
-from gpuaas.server.kit.db import Database, Reader, Transaction
+from gpuaas.server.kit.db import Database, Reader, Row, Transaction
 from gpuaas.server.kit.errors import PaymentRequired
 from gpuaas.server.policy import keys, values
-from gpuaas.server.scheduling import claims, snapshot
+from gpuaas.server.scheduling import claims
 from gpuaas.server.scheduling.placement import Need, Refusals, Resources
+from gpuaas.wire.resources import Balance
 
 _CLEANUP_SECONDS = 60
+_AT_A_TIME = 8
 WAITING = ("waiting_for_capacity", "Waiting its turn for capacity.")
 _AT_LIMIT = ("concurrency_limit", "Waiting for one of your other allocations to end.")
 _NO_NODE = ("no_node_in_service", "Waiting for a node that is large enough to be in service.")
@@ -28,6 +30,9 @@ _NO_NODE = ("no_node_in_service", "Waiting for a node that is large enough to be
 class Round:
     """What one pass over the queue did and learned."""
 
+    calendar: claims.Calendar
+    balances: dict[str, Balance]
+    running: dict[str, int] = field(default_factory=dict)
     started: set[str] = field(default_factory=set)
     awaited_skus: set[str] = field(default_factory=set)
     at_limit: set[str] = field(default_factory=set)
@@ -55,50 +60,68 @@ async def dispatch_now(db: Database, _resource_id: str = "") -> None:
         await dispatch(tx)
 
 
-async def dispatch(tx: Transaction, funded_id: str | None = None) -> Round:
-    """Start every waiter whose turn it is. The caller holds the lock."""
-    round_ = Round()
-    while row := await tx.row(
-        f"""SELECT *, {_OWNER} AS owner, {_SIZE} AS size,
-                (SELECT count(*) FROM allocations WHERE principal_id = a.principal_id AND {UNFINISHED}
-                 AND status IN ('provisioning', 'active')) AS running
-            FROM allocations a
-            WHERE status = 'requested' AND sku <> ALL($1) AND {_OWNER} <> ALL($2) AND {_SIZE} <> ALL($3)
-            ORDER BY queue_position LIMIT 1 FOR NO KEY UPDATE OF a""",
-        *(list(round_.awaited_skus), list(round_.at_limit), list(round_.without_node)),
-    ):
-        waiter = Allocation.of(row)
-        if row["running"] >= await concurrency_limit(tx, waiter):
-            round_.at_limit.add(row["owner"])
-            await _explain(tx, _AT_LIMIT, _OWNER, row["owner"])
-        elif refusals := await _try_start(tx, waiter, round_, funded=waiter.id == funded_id):
-            if not refusals.only_busy:
-                round_.without_node.add(row["size"])
-                await _explain(tx, _NO_NODE, _SIZE, row["size"])
-                continue
+async def dispatch(tx: Transaction, balances: dict[str, Balance] | None = None) -> Round:
+    """Start every waiter whose turn it is. The caller holds the lock, and may have read some orgs' balances."""
+    round_ = Round(claims.Calendar(tx), balances or {})
+    while True:
+        rows = await tx.rows(
+            f"""WITH waiters AS MATERIALIZED (
+                    SELECT *, {_OWNER} AS owner, {_SIZE} AS size FROM allocations
+                    WHERE status = 'requested' AND sku <> ALL($1) AND {_OWNER} <> ALL($2) AND {_SIZE} <> ALL($3)
+                    ORDER BY queue_position LIMIT {_AT_A_TIME} FOR NO KEY UPDATE
+                ), loads AS MATERIALIZED (
+                    SELECT principal_id, (SELECT count(*) FROM allocations WHERE principal_id = p.principal_id
+                                          AND {UNFINISHED} AND status IN ('provisioning', 'active')) AS running
+                    FROM waiters p GROUP BY principal_id
+                )
+                SELECT * FROM waiters JOIN loads USING (principal_id) ORDER BY queue_position""",
+            *(list(round_.awaited_skus), list(round_.at_limit), list(round_.without_node)),
+        )
+        round_.running = {row["principal_id"]: row["running"] for row in rows}
+        for row in tx.side_by_side(rows):
+            passed_over = row["sku"] in round_.awaited_skus or row["size"] in round_.without_node
+            if not (passed_over or row["owner"] in round_.at_limit):
+                await _give_turn(tx, row, round_)
+        if len(rows) < _AT_A_TIME:
+            return round_
+
+
+async def _give_turn(tx: Transaction, row: Row, round_: Round) -> None:
+    waiter = Allocation.of(row)
+    if round_.running[waiter.principal_id] >= await concurrency_limit(tx, waiter):
+        round_.at_limit.add(row["owner"])
+        await _explain(tx, _AT_LIMIT, _OWNER, row["owner"])
+    elif refusals := await _try_start(tx, waiter, round_):
+        if refusals.only_busy:
             round_.awaited_skus.add(waiter.sku)
             if waiter.reason_code != WAITING[0]:
                 await _explain(tx, WAITING, _SIZE, row["size"])
-    return round_
+        else:
+            round_.without_node.add(row["size"])
+            await _explain(tx, _NO_NODE, _SIZE, row["size"])
 
 
-async def _try_start(tx: Transaction, waiter: Allocation, round_: Round, *, funded: bool) -> Refusals | None:
-    """Without refusals, the waiter has left the queue, or its plan went stale and it is to be tried again."""
-    need = await need_of(tx, waiter)
-    plan = await snapshot.plan(tx, waiter.sku, need, round_.awaited_skus)
-    if isinstance(plan, Refusals):
-        return plan
-    if not funded:
+async def _try_start(tx: Transaction, waiter: Allocation, round_: Round) -> Refusals | None:
+    """Without refusals, the waiter has left the queue."""
+    need, claim_id = await need_of(tx, waiter), None
+    while claim_id is None:
+        plan = await round_.calendar.plan(waiter.sku, need, round_.awaited_skus)
+        if isinstance(plan, Refusals):
+            return plan
+        if waiter.org_id not in round_.balances:
+            round_.balances[waiter.org_id] = await funds.balance(tx, waiter.org_id)
         try:
+            rate = waiter.hourly_rate_micros * waiter.quantity
             await funds.require_runway(
-                tx, waiter.org_id, waiter.project_id, waiter.hourly_rate_micros * waiter.quantity
+                tx, round_.balances[waiter.org_id], waiter.org_id, waiter.project_id, rate
             )
         except PaymentRequired as refusal:
             await lifecycle.release(tx, waiter, refusal.code, refusal.message)
             return None
-    if claim_id := await claims.commit(tx, waiter.sku, need, plan, waiter.project_id):
-        await lifecycle.provision(tx, waiter, need, plan, claim_id)
-        round_.started.add(waiter.id)
+        if claim_id := await round_.calendar.claim(waiter.sku, need, plan, waiter.project_id):
+            await lifecycle.provision(tx, waiter, need, plan, claim_id)
+    round_.started.add(waiter.id)
+    round_.running[waiter.principal_id] += 1
     return None
 
 

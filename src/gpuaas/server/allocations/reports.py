@@ -1,77 +1,87 @@
 """What nodes say about their workloads, set against what should be. Any report may come twice, or late."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 import structlog
 
-from gpuaas.server.allocations import lifecycle, queue, states
+from gpuaas.server.allocations import lifecycle, output, queue, states
 from gpuaas.server.allocations.states import FINAL, UNFINISHED, Allocation, Status
 from gpuaas.server.fleet import node_tasks
-from gpuaas.server.kit.db import Database, Transaction
+from gpuaas.server.fleet.hooks import Report
+from gpuaas.server.kit.db import Database, Row, Transaction
 from gpuaas.server.kit.errors import Conflict
-from gpuaas.wire.protocol import Ended, Started
+from gpuaas.wire.protocol import Ended, Output, Started
 from gpuaas.wire.tasks import StartWorkload, StopWorkload
 
 log = structlog.get_logger()
 
 
-async def _lock_for(tx: Transaction, node_id: str, attempt_id: str) -> tuple[Allocation, datetime] | None:
-    """The allocation, and when this attempt was ordered. A node can speak only for its own workloads."""
-    row = await tx.row(
-        """SELECT a.*, t.created_at AS ordered_at FROM attempts t JOIN allocations a ON a.id = t.allocation_id
-           WHERE t.id = $1 AND t.node_id = $2 AND a.attempt_id = t.id FOR NO KEY UPDATE OF a""",
-        *(attempt_id, node_id),
-    )
-    return (Allocation.of(row), row["ordered_at"]) if row else None
+async def apply(db: Database, node_id: str, reports: Mapping[str, Report]) -> None:
+    """In one transaction, so that a busy node costs one pass over the queue and one commit, not one for each."""
+    any_ended = any(isinstance(report.news, Ended) for report in reports.values())
+    async with db.transaction() as tx:
+        if any_ended:
+            await queue.lock(tx)
+        # A node can speak only for its own workloads.
+        rows = await tx.rows(
+            """SELECT a.*, t.created_at AS ordered_at, t.log_end
+               FROM attempts t JOIN allocations a ON a.id = t.allocation_id AND a.attempt_id = t.id
+               WHERE t.id = ANY($1) AND t.node_id = $2 ORDER BY a.id FOR NO KEY UPDATE""",
+            *(list(reports), node_id),
+        )
+        known = {row["attempt_id"]: row for row in rows}
+        for news, arrived_at in tx.side_by_side(reports.values()):
+            if isinstance(news, Started):
+                await _started(tx, node_id, known.get(news.workload_id), news, arrived_at)
+            else:
+                await _ended(tx, node_id, known.get(news.workload_id), news, arrived_at)
+        if any_ended:
+            await queue.dispatch(tx)
 
 
 def _start_time(arrived_at: datetime, age_seconds: float, ordered_at: datetime) -> datetime:
     return max(ordered_at, arrived_at - timedelta(seconds=age_seconds))
 
 
-async def started(db: Database, node_id: str, report: Started, arrived_at: datetime) -> None:
-    async with db.transaction() as tx:
-        found = await _lock_for(tx, node_id, report.workload_id)
-        if not found or found[0].status in FINAL:
-            log.warning(
-                "stopping a workload that should not run", node_id=node_id, workload=report.workload_id
-            )
-            await node_tasks.send(tx, node_id, StopWorkload(report.workload_id))
-            return
-        allocation, ordered_at = found
-        if allocation.status is Status.PROVISIONING:
-            await lifecycle.activate(tx, allocation, _start_time(arrived_at, report.age_seconds, ordered_at))
-            await node_tasks.settle(tx, node_id, report.workload_id, StartWorkload)
+async def _started(
+    tx: Transaction, node_id: str, row: Row | None, report: Started, arrived_at: datetime
+) -> None:
+    if not row or row["status"] in FINAL:
+        log.warning("stopping a workload that should not run", node_id=node_id, workload=report.workload_id)
+        node_tasks.send(tx, node_id, StopWorkload(report.workload_id))
+    elif row["status"] == Status.PROVISIONING:
+        node_tasks.settle(tx, node_id, report.workload_id, StartWorkload)
+        await lifecycle.activate(
+            tx, Allocation.of(row), _start_time(arrived_at, report.age_seconds, row["ordered_at"])
+        )
 
 
-async def ended(db: Database, node_id: str, report: Ended, arrived_at: datetime) -> None:
-    async with db.transaction() as tx:
-        await queue.lock(tx)
-        found = await _lock_for(tx, node_id, report.workload_id)
-        # After a failed clean-up the order to stop stays, and is sent again until it succeeds.
-        await node_tasks.settle(tx, node_id, report.workload_id, StartWorkload if report.leftover else None)
-        if not found:
-            return
-        allocation, ordered_at = found
+async def _ended(tx: Transaction, node_id: str, row: Row | None, report: Ended, arrived_at: datetime) -> None:
+    # After a failed clean-up the order to stop stays, and is sent again until it succeeds.
+    node_tasks.settle(tx, node_id, report.workload_id, StartWorkload if report.leftover else None)
+    if not row:
+        return
+    allocation = Allocation.of(row)
+    if allocation.status not in FINAL:
+        allocation = await _record_end(tx, allocation, report, arrived_at, row["ordered_at"])
+    if report.exit_code is not None:
+        tx.write("UPDATE attempts SET exit_code = $2 WHERE id = $1", report.workload_id, report.exit_code)
+    if report.tail:
+        tail = Output(workload_id=report.workload_id, offset=report.tail_offset, data=report.tail)
+        output.extend(tx, allocation.id, row["log_end"], tail)
+    if report.leftover is None:
         if allocation.status not in FINAL:
-            allocation = await _record_end(tx, allocation, report, arrived_at, ordered_at)
-        if report.leftover is None:
-            if allocation.status not in FINAL:
-                await lifecycle.finish_release(tx, allocation)
-            await lifecycle.vacate(tx, allocation)
-            await queue.dispatch(tx)
-        elif allocation.status is Status.RELEASING:
-            await lifecycle.fail_release(tx, allocation, f"The node could not clean up: {report.leftover}")
-            await lifecycle.send_stop(tx, allocation)
+            await lifecycle.finish_release(tx, allocation)
+        lifecycle.vacate(tx, allocation)
+    elif allocation.status is Status.RELEASING:
+        await lifecycle.fail_release(tx, allocation, f"The node could not clean up: {report.leftover}")
+        lifecycle.send_stop(tx, allocation)
 
 
 async def _record_end(
     tx: Transaction, allocation: Allocation, report: Ended, arrived_at: datetime, ordered_at: datetime
 ) -> Allocation:
-    if report.exit_code is not None:
-        await tx.execute(
-            "UPDATE attempts SET exit_code = $2 WHERE id = $1", report.workload_id, report.exit_code
-        )
     if allocation.status is Status.PROVISIONING:
         if report.age_seconds is None:
             reason = report.reason or "The node did not start it."
@@ -119,4 +129,4 @@ async def node_retiring(tx: Transaction, node_id: str, force: bool) -> None:
         allocation = Allocation.of(row)
         if allocation.status not in FINAL:
             await lifecycle.lose(tx, allocation, row["last_heard_at"])
-        await lifecycle.vacate(tx, allocation)
+        lifecycle.vacate(tx, allocation)

@@ -112,14 +112,15 @@ async def transition(tx: Transaction, before: Allocation, to: Status, **changes:
         raise Conflict("invalid_transition", f"The allocation is {before.status}, so it cannot become {to}.")
     deadline = changes.get("ends_at") or await deadline_for(tx, to, before.org_id, before.project_id)
     after = replace(before, **changes, status=to, version=before.version + 1, deadline=deadline)
-    if not await tx.value(
-        """UPDATE allocations SET version = $2 + 1, status = $3, deadline = $4, claim_id = $5, attempt_id = $6,
-               node_id = $7, started_at = $8, ends_at = $9, ended_at = $10, reason_code = $11, reason = $12
-           WHERE id = $1 AND version = $2 RETURNING true""",
+    # The caller holds the row's lock. Should the row have moved on all the same, the null fails the transaction.
+    tx.write(
+        """UPDATE allocations SET version = CASE version WHEN $2 THEN version + 1 END, status = $3, deadline = $4,
+               claim_id = $5, attempt_id = $6, node_id = $7, started_at = $8, ends_at = $9, ended_at = $10,
+               reason_code = $11, reason = $12
+           WHERE id = $1""",
         *(after.id, before.version, to, deadline, after.claim_id, after.attempt_id, after.node_id),
         *(after.started_at, after.ends_at, after.ended_at, after.reason_code, after.reason),
-    ):
-        raise Conflict("invalid_transition", "The allocation changed meanwhile. Look at it again.")
+    )
     if to in _EVENTS:
         announce(tx, after, _EVENTS[to])
     if to is Status.ACTIVE or to is Status.RELEASING or to in FINAL:

@@ -25,12 +25,13 @@ async def balance(db: Reader, org_id: str) -> Balance:
     )
 
 
-async def require_runway(db: Reader, org_id: str, project_id: str, hourly_rate_micros: int) -> None:
+async def require_runway(
+    db: Reader, funds: Balance, org_id: str, project_id: str, hourly_rate_micros: int
+) -> None:
     if hourly_rate_micros == 0:
         return
     seconds = (await values.current(db)).get(keys.MINIMUM_RUNWAY, org_id, project_id)
     needed = from_micros(max(1, -(-hourly_rate_micros * seconds // 3600)))
-    funds = await balance(db, org_id)
     if funds.available < needed:
         raise PaymentRequired(
             "insufficient_balance",

@@ -1,7 +1,5 @@
 """Every movement of money is a transaction whose entries sum to zero, and none is ever changed."""
 
-from dataclasses import dataclass
-
 from gpuaas.server.kit import events
 from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.server.kit.ids import new_id
@@ -10,19 +8,21 @@ from gpuaas.wire.money import from_micros
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.resources import LedgerEntry, Page
 
-_OTHER_SIDE = {"credit": "operator_credit", "charge": "revenue", "correction": "revenue"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Posting:
-    kind: str
-    org_id: str
-    amount_micros: int
-    """What the org gains; negative for a charge."""
-    description: str
-    project_id: str | None = None
-    meter_id: str | None = None
-    corrects_id: str | None = None
+POST = """
+    cash AS (
+        INSERT INTO accounts AS a (org_id, kind, balance_micros) SELECT org_id, 'cash', amount_micros FROM posting
+        ON CONFLICT (org_id, kind) DO UPDATE SET balance_micros = a.balance_micros + excluded.balance_micros
+        RETURNING id
+    ), header AS (
+        INSERT INTO ledger_transactions (id, org_id, kind, description, project_id, meter_id, corrects_id, created_at)
+        SELECT id, org_id, kind, description, project_id, meter_id, corrects_id, created_at FROM posting
+    )
+    INSERT INTO ledger_entries (transaction_id, account_id, amount_micros)
+    SELECT id, (SELECT id FROM cash), amount_micros FROM posting
+    UNION ALL
+    SELECT id, (SELECT id FROM accounts WHERE org_id IS NULL AND kind = other_side), -amount_micros FROM posting"""
+"""The one way into the ledger. It ends a WITH that has defined `posting`: at most one row, with the columns of a
+ledger transaction, `amount_micros` (what the org gains) and `other_side` (the kind of a system account)."""
 
 
 async def open_books(tx: Transaction) -> None:
@@ -39,29 +39,16 @@ async def open_books(tx: Transaction) -> None:
         )
 
 
-async def post(tx: Transaction, posting: Posting) -> str:
-    transaction_id = new_id()
-    await tx.execute(
-        """WITH cash AS (
-               INSERT INTO accounts AS a (org_id, kind, balance_micros) VALUES ($2, 'cash', $3)
-               ON CONFLICT (org_id, kind) DO UPDATE SET balance_micros = a.balance_micros + $3 RETURNING id
-           ), header AS (
-               INSERT INTO ledger_transactions
-                   (id, org_id, kind, description, project_id, meter_id, corrects_id, created_at)
-               VALUES ($1, $2, $5, $6, $7, $8, $9, $10)
-           )
-           INSERT INTO ledger_entries (transaction_id, account_id, amount_micros)
-           VALUES ($1, (SELECT id FROM cash), $3),
-                  ($1, (SELECT id FROM accounts WHERE org_id IS NULL AND kind = $4), -$3)""",
-        *(transaction_id, posting.org_id, posting.amount_micros, _OTHER_SIDE[posting.kind], posting.kind),
-        *(posting.description, posting.project_id, posting.meter_id, posting.corrects_id, tx.now()),
-    )
-    return transaction_id
-
-
 async def credit(tx: Transaction, org_id: str, amount_micros: int, reason: str) -> LedgerEntry:
-    posting = Posting(kind="credit", org_id=org_id, amount_micros=amount_micros, description=reason)
-    transaction_id = await post(tx, posting)
+    transaction_id = new_id()
+    tx.write(
+        f"""WITH posting AS (
+                SELECT $1::uuid AS id, $2::uuid AS org_id, 'credit' AS kind, $3::text AS description,
+                    NULL::uuid AS project_id, NULL::uuid AS meter_id, NULL::uuid AS corrects_id,
+                    $4::timestamptz AS created_at, $5::bigint AS amount_micros, 'operator_credit' AS other_side
+            ), {POST}""",
+        *(transaction_id, org_id, reason, tx.now(), amount_micros),
+    )
     events.emit(tx, "payments.balance_credited", org_id, org_id=org_id, amount=from_micros(amount_micros))
     return _present(tx, await tx.one(f"{_ENTRIES} WHERE t.id = $1", transaction_id))
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpuaas.server.billing import ledger
-from gpuaas.server.kit.db import Database, Row, Transaction
+from gpuaas.server.kit.db import Database, Transaction
+from gpuaas.server.kit.ids import new_id
 from gpuaas.server.policy import keys, values
 
 
@@ -25,8 +26,8 @@ class Meter:
     quantity: int
 
 
-async def start(tx: Transaction, meter: Meter, at: datetime) -> None:
-    await tx.execute(
+def start(tx: Transaction, meter: Meter, at: datetime) -> None:
+    tx.write(
         """WITH meter AS (
                INSERT INTO meters (id, org_id, project_id, principal_id, resource_type, resource_id,
                                    resource_name, sku, running, accrued_at, posted_at)
@@ -39,14 +40,15 @@ async def start(tx: Transaction, meter: Meter, at: datetime) -> None:
     )
 
 
-async def stop(tx: Transaction, meter_id: str, at: datetime) -> None:
+def stop(tx: Transaction, meter_id: str, at: datetime) -> None:
     """Stopping again at an earlier time, after a late report, gives the difference back."""
-    await tx.execute(
+    tx.write(
         """UPDATE meter_segments SET ended_at = greatest(started_at, $2)
-           WHERE meter_id = $1 AND (ended_at IS NULL OR ended_at > $2)""",
+           WHERE meter_id = (SELECT id FROM meters WHERE id = $1 FOR NO KEY UPDATE)
+             AND (ended_at IS NULL OR ended_at > $2)""",
         *(meter_id, at),
     )
-    await _post(tx, meter_id, at, running=False)
+    _post(tx, meter_id, at, running=False)
 
 
 async def accrue(tx: Transaction) -> None:
@@ -81,39 +83,29 @@ async def post_daily(db: Database) -> None:
     for row in await db.rows(due, midnight):
         async with db.transaction() as tx:
             if await tx.value(f"{due} AND id = $2 FOR NO KEY UPDATE", midnight, row["id"]):
-                await _post(tx, row["id"], midnight, running=True)
+                _post(tx, row["id"], midnight, running=True)
 
 
-async def _post(tx: Transaction, meter_id: str, until: datetime, *, running: bool) -> None:
-    """Bring the ledger level with what the meter had counted by `until`."""
-    meter = await tx.one(
-        """WITH before AS MATERIALIZED (
-               SELECT posted_micros, meter_amount(id, $2) AS amount FROM meters WHERE id = $1 FOR NO KEY UPDATE
-           )
-           UPDATE meters m SET running = $3, posted_micros = b.amount, posted_at = $2,
-               amount_micros = CASE WHEN $3 AND m.accrued_at > $2 THEN m.amount_micros ELSE b.amount END,
-               accrued_at = CASE WHEN $3 THEN greatest(m.accrued_at, $2) ELSE $2 END
-           FROM before b WHERE m.id = $1 RETURNING m.*, b.amount - b.posted_micros AS due_micros""",
-        *(meter_id, until, running),
-    )
-    if meter["due_micros"]:
-        await ledger.post(tx, await _posting(tx, meter))
-
-
-async def _posting(tx: Transaction, meter: Row) -> ledger.Posting:
-    corrects_id = None
-    if meter["due_micros"] < 0:
-        corrects_id = await tx.value(
-            "SELECT id FROM ledger_transactions WHERE meter_id = $1 AND kind = 'charge' ORDER BY id DESC LIMIT 1",
-            meter["id"],
-        )
-    description = f"{meter['resource_type']} {meter['resource_name']} on {meter['sku']}"
-    return ledger.Posting(
-        kind="correction" if corrects_id else "charge",
-        org_id=meter["org_id"],
-        project_id=meter["project_id"],
-        amount_micros=-meter["due_micros"],
-        description=f"{description} ended earlier than was charged" if corrects_id else description,
-        meter_id=meter["id"],
-        corrects_id=corrects_id,
+def _post(tx: Transaction, meter_id: str, until: datetime, *, running: bool) -> None:
+    """Bring the ledger level with what the meter had counted by `until`. The caller has locked the meter."""
+    tx.write(
+        f"""WITH before AS MATERIALIZED (
+                SELECT posted_micros, meter_amount(id, $2) AS amount FROM meters WHERE id = $1
+            ), meter AS (
+                UPDATE meters m SET running = $3, posted_micros = b.amount, posted_at = $2,
+                    amount_micros = CASE WHEN $3 AND m.accrued_at > $2 THEN m.amount_micros ELSE b.amount END,
+                    accrued_at = CASE WHEN $3 THEN greatest(m.accrued_at, $2) ELSE $2 END
+                FROM before b WHERE m.id = $1 RETURNING m.*, b.posted_micros - b.amount AS gain
+            ), posting AS (
+                SELECT $4::uuid AS id, org_id, project_id, id AS meter_id, $5::timestamptz AS created_at,
+                    gain AS amount_micros, 'revenue' AS other_side,
+                    CASE WHEN gain < 0 THEN 'charge' ELSE 'correction' END AS kind,
+                    resource_type || ' ' || resource_name || ' on ' || sku
+                        || CASE WHEN gain < 0 THEN '' ELSE ' ended earlier than was charged' END AS description,
+                    CASE WHEN gain > 0 THEN (
+                        SELECT id FROM ledger_transactions WHERE meter_id = $1 AND kind = 'charge'
+                        ORDER BY created_at DESC LIMIT 1) END AS corrects_id
+                FROM meter WHERE gain <> 0
+            ), {ledger.POST}""",
+        *(meter_id, until, running, new_id(), tx.now()),
     )

@@ -9,7 +9,7 @@ from websockets.asyncio.server import ServerConnection
 
 from gpuaas.server.fleet import enrolment, inventory, liveness, node_tasks
 from gpuaas.server.fleet.authority import Peer
-from gpuaas.server.fleet.hooks import FleetHooks
+from gpuaas.server.fleet.hooks import FleetHooks, Report
 from gpuaas.server.kit.correlation import correlated
 from gpuaas.server.kit.db import Database
 from gpuaas.server.kit.errors import Unauthenticated
@@ -54,12 +54,32 @@ class Control:
             await self._inbox.put((message, self._db.now()))
 
     async def _apply_all(self) -> None:
+        """Workloads' reports that have piled up are applied together. Only output may overtake them."""
         while True:
-            message, arrived_at = await self._inbox.get()
+            waiting = [
+                await self._inbox.get(),
+                *(self._inbox.get_nowait() for _ in range(self._inbox.qsize())),
+            ]
+            reports: dict[str, Report] = {}
             with correlated():
-                await self._apply(message, arrived_at)
+                for message, arrived_at in waiting:
+                    if isinstance(message, Started | Ended):
+                        reports[message.workload_id] = Report(message, arrived_at)
+                        continue
+                    if not isinstance(message, Output):
+                        await self._apply_reports(reports)
+                    await self._apply(message)
+                await self._apply_reports(reports)
 
-    async def _apply(self, message: NodeMessage, arrived_at: datetime) -> None:
+    async def _apply_reports(self, reports: dict[str, Report]) -> None:
+        if reports:
+            await self._hooks.workloads(self._db, self._node_id, reports)
+        while reports:
+            _, (news, _) = reports.popitem()
+            if isinstance(news, Ended) and news.leftover is None:
+                await self._send(protocol.Settled(workload_id=news.workload_id))
+
+    async def _apply(self, message: Heartbeat | Hardware | Output | TaskRefused) -> None:
         db, node_id = self._db, self._node_id
         match message:
             case Heartbeat():
@@ -69,15 +89,9 @@ class Control:
             case Hardware():
                 async with db.transaction() as tx:
                     await inventory.record(tx, node_id, self._epoch, message)
-            case Started():
-                await self._hooks.started(db, node_id, message, arrived_at)
             case Output():
                 end = await self._hooks.output(db, node_id, message)
                 await self._send(protocol.OutputStored(workload_id=message.workload_id, end=end))
-            case Ended():
-                await self._hooks.ended(db, node_id, message, arrived_at)
-                if message.leftover is None:
-                    await self._send(protocol.Settled(workload_id=message.workload_id))
             case TaskRefused():
                 log.warning("task refused", node_id=node_id, task_id=message.task_id, cause=message.cause)
 

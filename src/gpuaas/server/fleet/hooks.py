@@ -1,11 +1,18 @@
 """How the fleet reaches the features above it. `server/app.py` fills these in."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from gpuaas.server.kit.db import Database, Transaction
 from gpuaas.wire.protocol import Ended, Output, Started
+
+
+class Report(NamedTuple):
+    news: Started | Ended
+    arrived_at: datetime
+    """What its durations count back from."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,9 +20,8 @@ class FleetHooks:
     capacity_changed: Callable[[Transaction], Awaitable[None]]
     node_retiring: Callable[[Transaction, str, bool], Awaitable[None]]
     """Refuses while the node is in use, unless forced. Called before the node's row is locked."""
-    started: Callable[[Database, str, Started, datetime], Awaitable[None]]
-    """The time is when the report arrived, which its durations count back from."""
-    ended: Callable[[Database, str, Ended, datetime], Awaitable[None]]
+    workloads: Callable[[Database, str, Mapping[str, Report]], Awaitable[None]]
+    """Takes the latest report of each workload, by its id."""
     output: Callable[[Database, str, Output], Awaitable[int]]
     """Returns how much of the output is stored."""
     full_report: Callable[[Database, str, list[str], datetime], Awaitable[None]]

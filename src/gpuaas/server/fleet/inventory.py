@@ -38,7 +38,7 @@ async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) ->
         *(node_id, [gpu.id for gpu in gpus], list(inventory.stale)),
     ):
         events.emit(tx, "nodes.gpu_missing", node_id, gpu_id=missing["gpu_id"])
-    await node_tasks.settle(tx, node_id, node_id)
+    node_tasks.settle(tx, node_id, node_id)
     if phase == nodes.Phase.ENROLLING:
         await nodes.transition(tx, node_id, nodes.Phase.ACTIVE)
     await tx.process[FleetHooks].capacity_changed(tx)

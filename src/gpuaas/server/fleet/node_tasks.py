@@ -29,10 +29,10 @@ def _type_of(kind: type[Task]) -> str:
     return str(kind.__struct_config__.tag)
 
 
-async def send(tx: Transaction, node_id: str, task: Task) -> None:
+def send(tx: Transaction, node_id: str, task: Task) -> None:
     # Sealed, because a workload's variables may hold secrets.
     sealed = tx.process.keyring.seal(node_id, msgspec.msgpack.encode(task))
-    await tx.execute(
+    tx.write(
         """INSERT INTO node_tasks (node_id, subject_id, type, sealed) VALUES ($1, $2, $3, $4)
            ON CONFLICT (node_id, subject_id) DO UPDATE SET id = DEFAULT, type = $3, sealed = $4""",
         *(node_id, task.subject_id, _type_of(type(task)), sealed),
@@ -40,15 +40,15 @@ async def send(tx: Transaction, node_id: str, task: Task) -> None:
     wake(tx, node_id)
 
 
-async def settle(tx: Transaction, node_id: str, subject_id: str, kind: type[Task] | None = None) -> None:
-    await tx.execute(
+def settle(tx: Transaction, node_id: str, subject_id: str, kind: type[Task] | None = None) -> None:
+    tx.write(
         "DELETE FROM node_tasks WHERE node_id = $1 AND subject_id = $2 AND type = coalesce($3, type)",
         *(node_id, subject_id, _type_of(kind) if kind else None),
     )
 
 
-async def drop_all(tx: Transaction, node_id: str) -> None:
-    await tx.execute("DELETE FROM node_tasks WHERE node_id = $1", node_id)
+def drop_all(tx: Transaction, node_id: str) -> None:
+    tx.write("DELETE FROM node_tasks WHERE node_id = $1", node_id)
 
 
 def sign(db: Reader, node_id: str, epoch: int, task_id: int, sealed: bytes) -> SignedTask:

@@ -83,4 +83,4 @@ async def retire(tx: Transaction, node_id: str, *, force: bool) -> None:
     await tx.process[FleetHooks].node_retiring(tx, node_id, force)
     await transition(tx, node_id, Phase.RETIRED)
     await enrolment.revoke(tx, node_id)
-    await node_tasks.drop_all(tx, node_id)
+    node_tasks.drop_all(tx, node_id)

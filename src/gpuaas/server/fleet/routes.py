@@ -91,7 +91,7 @@ async def revoke_node(tx: Transaction, id: str) -> NodeDetail:
 async def probe_node(tx: Transaction, id: str) -> NodeDetail:
     """Have the node look at its hardware now."""
     node = await get_node(tx, id)
-    await node_tasks.send(tx, node.id, Probe(node.id))
+    node_tasks.send(tx, node.id, Probe(node.id))
     return node
 
 

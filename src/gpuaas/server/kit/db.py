@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,6 +12,7 @@ import asyncpg
 import msgspec
 
 from gpuaas.server.kit.clock import Clock
+from gpuaas.server.kit.pending import PendingWrites
 from gpuaas.server.kit.sealing import Keyring
 from gpuaas.server.kit.settings import Settings
 from gpuaas.server.kit.signals import CHANNEL, Signals
@@ -64,42 +65,62 @@ class Reader:
     def now(self) -> datetime:
         return self.process.clock.now()
 
+    async def _caught_up(self) -> Pool | Connection:
+        return self._target
+
     async def rows(self, sql: str, *args: object) -> list[Row]:
-        return await self._target.fetch(sql, *args)
+        return await (await self._caught_up()).fetch(sql, *args)
 
     async def row(self, sql: str, *args: object) -> Row | None:
-        return await self._target.fetchrow(sql, *args)
+        return await (await self._caught_up()).fetchrow(sql, *args)
 
     async def one(self, sql: str, *args: object) -> Row:
         """For a query that always has a row."""
-        [row] = await self._target.fetch(sql, *args)
+        [row] = await self.rows(sql, *args)
         return row
 
     async def value(self, sql: str, *args: object) -> Any:
-        return await self._target.fetchval(sql, *args)
+        return await (await self._caught_up()).fetchval(sql, *args)
 
 
 class Transaction(Reader):
+    """A trip to the database costs more than most statements do, so writes that need no answer share trips."""
+
     def __init__(self, process: Process, connection: Connection, actor_id: str | None) -> None:
         super().__init__(process, connection)
         self.connection = connection
         self.actor_id = actor_id
         """The principal who is acting; None for the system."""
+        self._writes = PendingWrites()
         self._appends: defaultdict[str, list[tuple[object, ...]]] = defaultdict(list)
         self._topics: set[str] = set()
 
     async def execute(self, sql: str, *args: object) -> None:
-        await self.connection.execute(sql, *args)
+        await (await self._caught_up()).execute(sql, *args)
+
+    def write(self, sql: str, *args: object) -> None:
+        """Sent in order, before the next query or the commit."""
+        self._writes.add(sql, args)
+
+    def side_by_side(self, items: Iterable[T]) -> Iterator[T]:
+        """For a loop whose turns do not depend on each other's writes. Those with the same SQL go in one trip."""
+        return self._writes.side_by_side(items)
 
     def append(self, sql: str, *args: object) -> None:
-        """A write that nothing here reads back. Those with the same SQL go in one trip, before the commit."""
+        """A write that nothing here reads back, and that can wait for the commit."""
         self._appends[sql].append(args)
 
     def signal(self, topic: str) -> None:
         """Wake the topic's watchers on every replica, if this commits."""
         self._topics.add(topic)
 
+    async def _caught_up(self) -> Connection:
+        for sql, rows in self._writes.take():
+            await self.connection.executemany(sql, rows)
+        return self.connection
+
     async def _flush(self) -> None:
+        await self._caught_up()
         for sql, rows in self._appends.items():
             await self.connection.executemany(sql, rows)
         if self._topics:

@@ -86,7 +86,8 @@ class Routes(list[Route]):
 
         return register
 
-    def mount(self, app: FastAPI, db: Database) -> None:
+    def mount(self, app: FastAPI, db: Database, *, with_reply_schemas: bool) -> None:
+        """Only the OpenAPI file needs the schemas of replies, and making them would slow every start."""
         for route in self:
             returns = inspect.signature(route.handler).return_annotation
             responses: dict[int | str, dict[str, Any]] = {"default": _REFUSAL}
@@ -97,7 +98,7 @@ class Routes(list[Route]):
                 _endpoint(route, db),
                 methods=[route.method],
                 status_code=route.status,
-                response_model=None if route.media_type else returns,
+                response_model=returns if with_reply_schemas and not route.media_type else None,
                 responses=responses,
                 tags=[self.tag],
                 name=route.handler.__name__,

@@ -4,8 +4,8 @@ from gpuaas.server.kit.db import Transaction
 from gpuaas.server.scheduling.placement import Need, Plan
 
 
-async def occupy(tx: Transaction, occupant_id: str, need: Need, plan: Plan, claim_id: str | None) -> None:
-    await tx.execute(
+def occupy(tx: Transaction, occupant_id: str, need: Need, plan: Plan, claim_id: str | None) -> None:
+    tx.write(
         """WITH occupancy AS (
                INSERT INTO occupancies (id, node_id, claim_id, cpu_millis, memory_mib, disk_mib)
                VALUES ($1, $2, $3, $4, $5, $6)
@@ -15,9 +15,9 @@ async def occupy(tx: Transaction, occupant_id: str, need: Need, plan: Plan, clai
     )
 
 
-async def block(tx: Transaction, occupant_id: str) -> None:
-    await tx.execute("UPDATE occupancies SET cleanup_blocked = true WHERE id = $1", occupant_id)
+def block(tx: Transaction, occupant_id: str) -> None:
+    tx.write("UPDATE occupancies SET cleanup_blocked = true WHERE id = $1", occupant_id)
 
 
-async def clear(tx: Transaction, occupant_id: str) -> None:
-    await tx.execute("DELETE FROM occupancies WHERE id = $1", occupant_id)
+def clear(tx: Transaction, occupant_id: str) -> None:
+    tx.write("DELETE FROM occupancies WHERE id = $1", occupant_id)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from gpuaas.server.kit.db import Reader, Row
-from gpuaas.server.scheduling.placement import Hold, Need, Node, Plan, Refusals, Resources, Slot, place
+from gpuaas.server.scheduling.placement import Hold, Need, Node, Resources, Slot
 
 _SHORTLIST = 16
 _SOUND = "s.kind = k.slot_kind AND s.status IN ('available', 'in_use', 'cleanup_blocked')"
@@ -40,20 +41,22 @@ _BEST = f"""
     SELECT {_COLUMNS}, l.awaited, l.promising FROM shortlist l JOIN nodes n USING (id), skus k WHERE k.name = $1"""
 
 
-async def plan(db: Reader, sku: str, need: Need, awaited_skus: Collection[str]) -> Plan | Refusals:
-    """Refusals are counted over the shortlist only; `explain` counts every node."""
+@dataclass(frozen=True)
+class Shortlist:
+    nodes: list[Node]
+    complete: bool
+    """The SKU has no other node."""
+    all_promising: bool
+    """Each has enough GPUs free, so others that have may be left out."""
+
+
+async def shortlist(db: Reader, sku: str, need: Need, awaited_skus: Collection[str]) -> Shortlist:
     rows = await db.rows(_BEST, sku, need.start, need.gpus, list(awaited_skus), _SHORTLIST)
-    outcome = place(need, map(_node, rows))
-    if isinstance(outcome, Plan) or len(rows) < _SHORTLIST:
-        return outcome
-    # The shortlist goes by GPUs alone, so nodes short of CPUs or memory may have crowded out one that would do.
-    if outcome.only_busy and not all(row["promising"] for row in rows):
-        return outcome
-    return await explain(db, sku, need, awaited_skus)
+    return Shortlist(list(map(_node, rows)), len(rows) < _SHORTLIST, all(row["promising"] for row in rows))
 
 
-async def explain(db: Reader, sku: str, need: Need, awaited_skus: Collection[str]) -> Plan | Refusals:
-    return place(need, map(_node, await db.rows(_BEST, sku, need.start, need.gpus, list(awaited_skus), None)))
+async def everything(db: Reader, sku: str, need: Need, awaited_skus: Collection[str]) -> list[Node]:
+    return list(map(_node, await db.rows(_BEST, sku, need.start, need.gpus, list(awaited_skus), None)))
 
 
 async def one_node(db: Reader, sku: str, need: Need, node_id: str) -> Node:

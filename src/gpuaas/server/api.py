@@ -1,0 +1,102 @@
+"""The HTTP API: every feature's routes behind one gate, the health checks, and the schema."""
+
+import asyncio
+from functools import cache, partial
+from typing import Any, cast
+
+import msgspec
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+
+from gpuaas import __version__
+from gpuaas.server.allocations import routes as allocation_routes
+from gpuaas.server.billing import routes as billing_routes
+from gpuaas.server.fleet import routes as fleet_routes
+from gpuaas.server.identity import routes as identity_routes
+from gpuaas.server.identity import tokens
+from gpuaas.server.kit import migrations
+from gpuaas.server.kit import routes as record_routes
+from gpuaas.server.kit.db import Database
+from gpuaas.server.kit.errors import Unavailable
+from gpuaas.server.kit.gate import Gate
+from gpuaas.server.kit.jobs import Loops
+from gpuaas.server.kit.routing import Access
+from gpuaas.server.policy import routes as policy_routes
+from gpuaas.wire.resources import ErrorBody
+
+ROUTES = [
+    identity_routes.public,
+    identity_routes.api,
+    fleet_routes.api,
+    allocation_routes.api,
+    billing_routes.api,
+    identity_routes.admin,
+    fleet_routes.admin,
+    allocation_routes.admin,
+    billing_routes.admin,
+    policy_routes.admin,
+    record_routes.admin,
+]
+
+
+def build_api(
+    db: Database, loops: Loops, serve_routes: bool = True, *, with_reply_schemas: bool = False
+) -> FastAPI:
+    public_paths = {route.path for routes in ROUTES for route in routes if route.access is Access.PUBLIC}
+    app = FastAPI(
+        title="gpuaas",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        middleware=[Middleware(Gate, partial(tokens.authenticate, db), public_paths)],
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _leave_to_the_gate),
+    )
+    app.state.db = db
+    if not with_reply_schemas:
+        app.openapi = openapi  # type: ignore[method-assign]
+    if serve_routes:
+        for routes in ROUTES:
+            routes.mount(app, db, with_reply_schemas=with_reply_schemas)
+
+    @app.get("/healthz", tags=["health"], operation_id="healthz", openapi_extra={"security": []})
+    async def healthz() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["health"], operation_id="readyz", openapi_extra={"security": []})
+    async def readyz() -> dict[str, str]:
+        """The database answers, its schema is known, and the background loops run."""
+        async with asyncio.timeout(5):
+            revision = await db.value("SELECT version_num FROM alembic_version")
+        if revision < migrations.REVISIONS[-1]:
+            raise Unavailable("The database's schema is out of date. Run `gpuaas db migrate`.")
+        if loops.failing:
+            raise Unavailable(
+                "Background work is failing. See the server's log.", failing=sorted(loops.failing)
+            )
+        return {"status": "ready"}
+
+    return app
+
+
+async def _leave_to_the_gate(_request: Request, error: Exception) -> Any:
+    raise error
+
+
+@cache
+def openapi() -> dict[str, Any]:
+    """FastAPI's schema, with what the gate does for every route, which FastAPI cannot see."""
+    schema = build_api(cast(Database, None), Loops(), with_reply_schemas=True).openapi()
+    _, error_schemas = msgspec.json.schema_components([ErrorBody])
+    schema["components"]["schemas"].update(error_schemas)
+    schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    schema["security"] = [{"token": []}]
+    project = {"name": "X-Project-ID", "in": "header", "schema": {"type": "string"}}
+    for operations in schema["paths"].values():
+        for operation in operations.values():
+            if "security" not in operation:
+                operation.setdefault("parameters", []).append(project)
+    return schema
