@@ -2,10 +2,13 @@
 PYTHON ?= python3
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
+LINK_DIR ?= $(if $(filter 0,$(shell id -u)),/usr/local/bin,$(HOME)/.local/bin)
 
 .PHONY: run test lint bench openapi
 
+# Puts `gpuaas` on the PATH of a second terminal, unless one is there.
 run: .venv/.synced
+	@command -v gpuaas >/dev/null || { mkdir -p "$(LINK_DIR)" && ln -sfv "$(CURDIR)/$(BIN)/gpuaas" "$(LINK_DIR)"; } || true
 	@exec $(BIN)/gpuaas up $(ARGS)
 
 test: .venv/.synced
@@ -26,9 +29,13 @@ openapi: .venv/.synced
 		> docs/openapi.json
 
 .venv/.synced: pyproject.toml uv.lock | $(filter .tools/%,$(UV))
-	$(UV) sync --frozen
+	@echo "Installing into .venv"
+	@$(UV) sync --frozen --quiet
 	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 .tools/bin/uv:
-	$(PYTHON) -m pip install --quiet --disable-pip-version-check --target .tools 'uv>=0.13,<1'
+	@if $(PYTHON) -m pip --version >/dev/null 2>&1; then pip='$(PYTHON) -m pip install --target .tools'; \
+	elif $(PYTHON) -m venv .tools >/dev/null 2>&1; then pip='.tools/bin/pip install'; \
+	else echo 'This Python has neither pip nor venv. Install python3-venv, or uv.' >&2; exit 1; fi; \
+	echo 'Fetching uv into .tools'; $$pip --quiet --disable-pip-version-check 'uv>=0.13,<1'

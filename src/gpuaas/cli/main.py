@@ -69,6 +69,9 @@ def main() -> NoReturn:
         )
     except OSError as error:
         _fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.", 1)
+    finally:
+        # Spares the interpreter a last collection of everything.
+        gc.freeze()
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
