@@ -1,6 +1,7 @@
 """The database, and with it everything that one server process shares."""
 
 import asyncio
+import itertools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
@@ -12,7 +13,7 @@ import asyncpg
 import msgspec
 
 from gpuaas.server.kit.clock import Clock
-from gpuaas.server.kit.pending import PendingWrites
+from gpuaas.server.kit.pending import PendingWrites, as_one_statement
 from gpuaas.server.kit.sealing import Keyring
 from gpuaas.server.kit.settings import Settings
 from gpuaas.server.kit.signals import CHANNEL, Signals
@@ -107,7 +108,7 @@ class Transaction(Reader):
         return self._writes.side_by_side(items)
 
     def append(self, sql: str, *args: object) -> None:
-        """A write that nothing here reads back, and that can wait for the commit."""
+        """A write without a WITH, that nothing else here depends on, and that can wait for the commit."""
         self._appends[sql].append(args)
 
     def signal(self, topic: str) -> None:
@@ -121,10 +122,13 @@ class Transaction(Reader):
 
     async def _flush(self) -> None:
         await self._caught_up()
+        single = {sql: rows[0] for sql, rows in self._appends.items() if len(rows) == 1}
         for sql, rows in self._appends.items():
-            await self.connection.executemany(sql, rows)
-        if self._topics:
-            await self.execute("SELECT pg_notify($1, unnest($2::text[]))", CHANNEL, list(self._topics))
+            if sql not in single:
+                await self.connection.executemany(sql, rows)
+        if single or self._topics:
+            sql = as_one_statement("SELECT pg_notify($1, unnest($2::text[]))", *single)
+            await self.execute(sql, CHANNEL, list(self._topics), *itertools.chain(*single.values()))
 
 
 class Database(Reader):

@@ -1,6 +1,8 @@
 """A transaction's unsent writes, gathered into runs of one statement without changing an order that matters."""
 
+import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -31,3 +33,17 @@ class PendingWrites:
     def take(self) -> list[Run]:
         runs, self._runs, self._earliest, self._before_loop = self._runs, [], 0, 0
         return runs
+
+
+@cache
+def as_one_statement(query: str, *writes: str) -> str:
+    """It takes the query's arguments, and then those of each write in turn."""
+    parts, taken = [], 0
+    for sql in (query, *writes):
+        pieces = re.split(r"(?<=\$)(\d+)", sql)
+        numbers = [taken + int(number) for number in pieces[1::2]]
+        pieces[1::2] = map(str, numbers)
+        parts.append("".join(pieces))
+        taken = max(numbers, default=taken)
+    clauses = ", ".join(f"write_{number} AS ({sql})" for number, sql in enumerate(parts[1:]))
+    return f"WITH {clauses} {parts[0]}" if writes else query
