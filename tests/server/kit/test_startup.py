@@ -46,9 +46,9 @@ async def test_another_secret_key_or_currency_is_refused_and_a_rotated_key_is_no
 
 def test_variables_override_the_file_and_the_clients_variables_are_let_be(tmp_path):
     file = tmp_path / "gpuaas.toml"
-    file.write_bytes(b'\xef\xbb\xbfport = 1\r\nhost = "::"\r\n')
+    file.write_bytes(b'\xef\xbb\xbfport = 1\r\nhost = "::"\r\nlog_level = "DEBUG"\r\ncurrency = "eur"')
     settings = load_settings({"GPUAAS_PORT": "2", "GPUAAS_TOKEN": "x", "PATH": "/bin"}, file)
-    assert (settings.port, settings.host) == (2, "::")
+    assert (settings.port, settings.host, settings.log_level, settings.currency) == (2, "::", "debug", "EUR")
 
 
 @pytest.mark.parametrize(

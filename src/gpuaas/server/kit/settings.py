@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 
 from gpuaas.wire.problem import Problem
 
@@ -14,6 +14,7 @@ _PREFIX = "GPUAAS_"
 _NOT_SETTINGS = {"URL", "TOKEN", "PROJECT", "CONFIG", "GPU_IDS", "JOIN_TOKEN", "SKIP_CONSOLE"}
 """Variables of the client, the agent and the build, which may share the server's environment."""
 
+_ANY_CASE = BeforeValidator(lambda value: str(value).lower())
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -27,10 +28,10 @@ class Settings(BaseModel):
     agent_host: str = "127.0.0.1"
     agent_port: Port = 8471
     agent_address: str = ""
-    currency: str = Field("USD", pattern=r"^[A-Z]{3}$")
+    currency: Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z]{3}$")] = "USD"
     database_connections: int = Field(10, ge=2, le=1000)
     heartbeat_seconds: float = Field(10, ge=0.1, le=300)
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _ANY_CASE] = "info"
 
     def required_database_url(self) -> str:
         if not self.database_url.startswith(("postgresql://", "postgres://")):
