@@ -181,6 +181,8 @@ class Cloud:
     async def open(self):
         await self.start()
         self.admin = await self.new_user("admin", role="admin", credit=None)
+        for lane in ("api", "financial"):
+            await self.set_policy(f"rate_limit.{lane}_requests_per_minute", 10**6)
         self.alice = await self.new_user("alice")
         await self.admin.post(
             "admin/skus", {"name": "gpu", "gpu_counts": list(range(1, 9)), "hourly_price": "3.60"}

@@ -5,7 +5,8 @@ import json
 import re
 
 from gpuaas.server import api
-from gpuaas.server.kit.routing import PREFIX, Access, KeyRule
+from gpuaas.server.kit.access import Access
+from gpuaas.server.kit.routing import PREFIX, KeyRule
 from tests.rigs.cloud import Api
 from tests.rigs.components import ROOT
 

@@ -1,12 +1,14 @@
 """The HTTP API: every feature's routes behind one gate, the health checks, and the schema."""
 
 import asyncio
-from functools import cache, partial
+from functools import cache
 from typing import Any, cast
 
 import msgspec
-from fastapi import FastAPI, Request
+import prometheus_client
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import PlainTextResponse
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
@@ -15,24 +17,25 @@ from gpuaas.server.allocations import routes as allocation_routes
 from gpuaas.server.billing import routes as billing_routes
 from gpuaas.server.fleet import routes as fleet_routes
 from gpuaas.server.identity import routes as identity_routes
-from gpuaas.server.identity import tokens
 from gpuaas.server.kit import migrations
 from gpuaas.server.kit import routes as record_routes
+from gpuaas.server.kit.access import Access, require
 from gpuaas.server.kit.db import Database
 from gpuaas.server.kit.errors import Unavailable
-from gpuaas.server.kit.gate import Gate
+from gpuaas.server.kit.gate import METRICS_PATH, Gate
 from gpuaas.server.kit.jobs import Loops
-from gpuaas.server.kit.routing import Access
+from gpuaas.server.kit.routing import Door, Lane
 from gpuaas.server.policy import routes as policy_routes
 from gpuaas.wire.resources import ErrorBody
 
 ROUTES = [
-    identity_routes.public,
-    identity_routes.api,
+    *identity_routes.ROUTES,
     fleet_routes.api,
+    allocation_routes.catalog,
     allocation_routes.api,
     billing_routes.api,
-    identity_routes.admin,
+    policy_routes.api,
+    record_routes.api,
     fleet_routes.admin,
     allocation_routes.admin,
     billing_routes.admin,
@@ -51,7 +54,7 @@ def build_api(
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        middleware=[Middleware(Gate, partial(tokens.authenticate, db), public_paths)],
+        middleware=[Middleware(Gate, db, public_paths)],
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _leave_to_the_gate),
     )
     app.state.db = db
@@ -78,6 +81,15 @@ def build_api(
                 "Background work is failing. See the server's log.", failing=sorted(loops.failing)
             )
         return {"status": "ready"}
+
+    @app.get(METRICS_PATH, tags=["health"], operation_id="metrics", response_class=PlainTextResponse)
+    async def metrics(request: Request) -> Response:
+        """This process's, for Prometheus. It needs a token of an admin or of ops, which may be scoped to it."""
+        await db.process[Door].throttle(db, Lane.DEFAULT, request.scope["caller"], "")
+        require(request.scope["caller"], Access.OPS, "metrics:read")
+        return Response(
+            prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
+        )
 
     return app
 

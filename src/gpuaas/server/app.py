@@ -16,7 +16,7 @@ from gpuaas.server.api import build_api
 from gpuaas.server.billing import ledger
 from gpuaas.server.fleet import authority, gateway, liveness
 from gpuaas.server.fleet.hooks import FleetHooks
-from gpuaas.server.identity import users
+from gpuaas.server.identity import sessions, tokens, users
 from gpuaas.server.kit import audit, idempotency, jobs, migrations
 from gpuaas.server.kit.clock import Clock
 from gpuaas.server.kit.db import Database, Process, connect, open_database
@@ -24,8 +24,10 @@ from gpuaas.server.kit.errors import Refusal
 from gpuaas.server.kit.gate import validation_refusal
 from gpuaas.server.kit.jobs import Job, Loops, Sweep
 from gpuaas.server.kit.listeners import bind, serving_http
+from gpuaas.server.kit.routing import Door
 from gpuaas.server.kit.sealing import Keyring
 from gpuaas.server.kit.settings import Settings
+from gpuaas.server.policy import limits, retention
 from gpuaas.server.policy.values import PolicyCache
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import NewUser
@@ -53,6 +55,8 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(allocation_jobs.close_billing_window, 1),
         Sweep(queue.dispatch_now, 5),
         Sweep(idempotency.forget_expired, 600),
+        Sweep(sessions.forget_ended, 3600),
+        Sweep(retention.expire_audit_entries, 3600, after_seconds=60),
     ]
 
 
@@ -69,6 +73,8 @@ async def connected(settings: Settings, clock: Clock | None = None) -> AsyncIter
     process = Process(settings, Keyring(settings.secret_key), clock or Clock())
     process.provide(_FLEET_HOOKS)
     process.provide(PolicyCache(process))
+    process.provide(limits.Limiter(settings))
+    process.provide(Door(tokens.authenticate, limits.throttle))
     connection = await connect(settings.required_database_url())
     try:
         await migrations.require_current(connection)
@@ -101,7 +107,8 @@ async def running(
         if "gateway" in roles:
             assert listeners.agents
             await stack.enter_async_context(gateway.serving(db, listeners.agents))
-        await stack.enter_async_context(serving_http(build_api(db, loops, "api" in roles), listeners.http))
+        api = build_api(db, loops, "api" in roles)
+        await stack.enter_async_context(serving_http(api, listeners.http, settings.trusted_proxies))
         stack.callback(db.process.signals.close)
         await loops.all_working()
         yield db

@@ -40,7 +40,11 @@ def _fits_exec(word: str) -> str:
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 USERNAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$"
 VARIABLE_PATTERN = r"^[A-Za-z_][A-Za-z0-9_]{0,254}$"
+EMAIL_PATTERN = r"^([A-Za-z0-9._%+'=-]{1,64}@[A-Za-z0-9.-]{1,189})?$"
+CHALLENGE_PATTERN = r"^[A-Za-z0-9_-]{43}$"
 PATTERNS_IN_WORDS = {
+    EMAIL_PATTERN: "must be one plain address, such as ada@example.org",
+    CHALLENGE_PATTERN: "must be the SHA-256 of the verifier, in base64url without padding",
     NAME_PATTERN: "must be 1 to 63 letters, digits, dots, dashes or underscores, and start with a letter or digit",
     USERNAME_PATTERN: "must be 1 to 128 letters, digits or . _ @ + -, and start with a letter or digit",
     VARIABLE_PATTERN: "must be letters, digits or underscores, and not start with a digit",
@@ -63,6 +67,27 @@ MemoryMib = Annotated[int, Field(ge=16, le=100_000_000, strict=True)]
 Labels = Annotated[dict[Name, Title], Field(max_length=64)]
 Word = Annotated[str, AfterValidator(_fits_exec)]
 Variable = Annotated[str, StringConstraints(pattern=VARIABLE_PATTERN)]
+Email = Annotated[str, StringConstraints(pattern=EMAIL_PATTERN)]
+Secret = Annotated[str, StringConstraints(min_length=1, max_length=8192)]
+OrgIds = Annotated[
+    list[Id], Field(max_length=1000, description="The orgs that it is kept for. Empty means all.")
+]
+PlatformRole = Literal["user", "ops", "admin"]
+TenantRole = Literal["viewer", "member", "admin", "owner"]
+Scope = Literal[
+    "allocations:read",
+    "allocations:write",
+    "audit:read",
+    "billing:read",
+    "catalog:read",
+    "events:read",
+    "metrics:read",
+    "policy:read",
+    "webhooks:read",
+    "webhooks:write",
+]
+Scopes = Annotated[list[Scope], Field(min_length=1, max_length=100)]
+_DAY = 86400
 
 
 class Body(BaseModel):
@@ -78,7 +103,74 @@ class Login(Body):
 class NewUser(Body):
     username: Username
     password: Password
-    role: Literal["user", "admin"] = "user"
+    role: PlatformRole = "user"
+    email: Email | None = None
+
+
+class UserChange(Body):
+    role: PlatformRole | None = None
+    email: Email | None = None
+    disabled: bool | None = None
+
+
+class ProfileChange(Body):
+    email: Email | None = None
+    default_project: str | None = Field(None, max_length=128, description="An id or a name.")
+
+
+class SignOnExchange(Body):
+    code: Secret | None = None
+    state: Secret | None = None
+    code_verifier: Secret | None = None
+    device_code: Secret | None = None
+
+    @model_validator(mode="after")
+    def _one_flow(self) -> Self:
+        if not (self.device_code or (self.code and self.state and self.code_verifier)):
+            raise ValueError("give code, state and code_verifier, or else device_code")
+        return self
+
+
+class Refresh(Body):
+    refresh_token: Secret
+
+
+class NewGroupMapping(Body):
+    group: Annotated[str, StringConstraints(min_length=1, max_length=255)]
+    role: TenantRole = "member"
+    org_id: Id | None = None
+    project_id: Id | None = None
+
+
+class RoleChange(Body):
+    role: TenantRole
+
+
+class InvitationRequest(Body):
+    role: TenantRole = "member"
+    note: str = Field("", max_length=200, description="Whom it is for, to tell invitations apart.")
+    expires_in: int = Field(7 * _DAY, ge=1, le=90 * _DAY, strict=True)
+
+
+class Acceptance(Body):
+    token: Secret = Field(exclude=True)
+
+
+class NewServiceAccount(Body):
+    name: Name
+    role: Literal["viewer", "member", "admin"] = "member"
+
+
+class ServiceTokenRequest(Body):
+    name: Title
+    scopes: Scopes
+    expires_in: int = Field(90 * _DAY, ge=1, le=366 * _DAY, strict=True)
+
+
+class Rotation(Body):
+    overlap: int = Field(
+        3600, ge=0, le=30 * _DAY, strict=True, description="How long the old token still works."
+    )
 
 
 class PasswordReset(Body):
@@ -93,6 +185,7 @@ class PasswordChange(Body):
 class TokenRequest(Body):
     name: Title
     expires_in: Seconds | None = None
+    scopes: Scopes | None = None
 
 
 class NewOrg(Body):
@@ -110,6 +203,11 @@ class PolicyChange(Body):
     project_id: Id | None = None
 
 
+class TenantPolicyChange(Body):
+    value: Any
+    level: Literal["project", "org"] = "project"
+
+
 class Credit(Body):
     amount: Annotated[Money, Field(gt=0)]
     reason: Reason
@@ -119,11 +217,13 @@ class NewNode(Body):
     name: Name
     region: Name = "default"
     labels: Labels = {}
+    org_ids: OrgIds = []
 
 
 class NodeChange(Body):
     region: Name | None = None
     labels: Labels | None = None
+    org_ids: OrgIds | None = None
 
 
 class NewSku(Body):
@@ -135,6 +235,7 @@ class NewSku(Body):
     memory_mib: MemoryMib = 1024
     hourly_price: Price
     node_labels: Labels = {}
+    org_ids: OrgIds = []
 
 
 class SkuChange(Body):
@@ -144,6 +245,7 @@ class SkuChange(Body):
     memory_mib: MemoryMib | None = None
     hourly_price: Price | None = None
     node_labels: Labels | None = None
+    org_ids: OrgIds | None = None
     enabled: bool | None = None
 
 

@@ -29,7 +29,9 @@ class ErrorBody:
 class User:
     id: str
     username: str
+    email: str | None
     role: str
+    disabled: bool
     personal_org_id: str | None
     default_project_id: str | None
     created_at: datetime
@@ -40,12 +42,42 @@ class Session:
     access_token: str
     token_type: str
     expires_at: datetime
+    refresh_token: str
+    refresh_expires_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignInMethods:
+    password: bool
+    oidc: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignOnStart:
+    authorization_url: str
+    state: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceSignOn:
+    device_code: str
+    user_code: str
+    verification_uri: str
+    expires_in: int
+    interval: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProviderKeys:
+    issuer: str
+    key_ids: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Token:
     id: str
     name: str
+    scopes: list[str] | None
     created_at: datetime
     expires_at: datetime | None
 
@@ -74,9 +106,70 @@ class Project:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Member:
+    """Without a project, the role holds in all of the org's."""
+
+    user_id: str
+    username: str
+    org_id: str
+    project_id: str | None
+    role: str
+    from_groups: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invitation:
+    id: str
+    org_id: str
+    project_id: str | None
+    role: str
+    note: str
+    invited_by: str
+    created_at: datetime
+    expires_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewInvitation(Invitation):
+    token: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupMapping:
+    id: str
+    group: str
+    org_id: str
+    project_id: str | None
+    role: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceAccount:
+    id: str
+    project_id: str
+    name: str
+    role: str
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class EffectivePolicy:
+    """`source` is `default`, `global`, `org` or `project`. `set_by` is `operator` or `tenant`."""
+
+    key: str
+    value: Any
+    source: str
+    set_by: str | None
+    tenant_can_tighten: bool
+    enforced: bool
+    description: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class PolicyOverride:
     org_id: str | None
     project_id: str | None
+    by_tenant: bool
     value: Any
 
 
@@ -106,6 +199,7 @@ class Sku:
     hourly_price: Decimal
     currency: str
     node_labels: dict[str, str]
+    org_ids: list[str]
     enabled: bool
     simulated: bool
     fake_gpus: bool
@@ -164,6 +258,7 @@ class NodeDetail(Node):
     """What an admin sees. `stale_inventory` maps a GPU vendor to why its tool gave no answer."""
 
     provider: str
+    org_ids: list[str]
     disk_mib: int
     agent_version: str | None
     last_seen_at: datetime | None
@@ -262,7 +357,10 @@ class AuditEntry:
     id: str
     created_at: datetime
     actor_id: str | None
+    actor_name: str | None
+    address: str | None
     action: str
+    outcome: str
     target_id: str | None
     project_id: str | None
     correlation_id: str

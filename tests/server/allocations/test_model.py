@@ -108,13 +108,9 @@ class Driver:
         self.model.online = not self.model.online
 
     async def restart_server(self):
-        epoch = await self.epoch()
         await self.cloud.restart()
         if self.model.online:
-            await until(self.epoch, epoch + 1)
-
-    def epoch(self):
-        return self.cloud.db.value("SELECT epoch FROM nodes")
+            await self.node.probe()
 
     async def compare(self):
         self.model.settle()

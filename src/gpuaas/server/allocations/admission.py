@@ -6,10 +6,10 @@ from gpuaas.server.allocations import queue, states
 from gpuaas.server.allocations.states import UNFINISHED, Allocation, Status
 from gpuaas.server.billing import funds
 from gpuaas.server.fleet import skus
+from gpuaas.server.kit.access import Caller
 from gpuaas.server.kit.db import Row, Transaction
 from gpuaas.server.kit.errors import Conflict, Invalid
 from gpuaas.server.kit.ids import new_id
-from gpuaas.server.kit.routing import Caller
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import snapshot
 from gpuaas.server.scheduling.placement import Reason, Refusals, place
@@ -29,7 +29,7 @@ _IN_WORDS = {
 
 async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> str:
     """The new allocation's id."""
-    offer = await skus.choose(tx, request.sku, request.gpus)
+    offer = await skus.choose(tx, request.sku, request.gpus, caller.org_id)
     duration = await _duration(tx, caller, request.duration)
     balance = await funds.balance(tx, caller.org_id)
     rate = offer.hourly_rate_micros * max(offer.gpus, 1)
@@ -44,7 +44,7 @@ async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> 
         round_ = await queue.dispatch(tx, {caller.org_id: balance})
         if allocation.id in round_.started:
             return allocation.id
-        await _require_hope(tx, allocation, round_, may_wait=may_wait)
+        await _require_hope(tx, allocation, queue.market_of(row), round_, may_wait=may_wait)
     most = (await values.current(tx)).get(keys.MAX_QUEUED, caller.org_id, caller.project_id)
     if row["already_waiting"] >= most:
         raise _over_quota(keys.MAX_QUEUED.name, most, "waiting")
@@ -73,9 +73,10 @@ async def _insert(
                 reason_code, reason, status)
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, 'requested')
             ON CONFLICT (project_id, name) WHERE {UNFINISHED} DO NOTHING
-            RETURNING *,
+            RETURNING *, {snapshot.KEPT_ORG} AS kept_org,
                 (SELECT count(*) FROM allocations WHERE principal_id = $4 AND status = 'requested') AS already_waiting,
                 (SELECT true FROM allocations WHERE status = 'requested' AND sku = $6 AND gpus >= $7
+                 AND {snapshot.KEPT_ORG} = (SELECT {snapshot.KEPT_ORG} FROM (SELECT $2::uuid AS org_id) mine)
                  AND reason_code = $17 ORDER BY queue_position DESC LIMIT 1) AS behind_one_as_large""",
         *(allocation_id, caller.org_id, caller.project_id, caller.principal_id, name, offer.sku, offer.gpus),
         *(offer.cpu_millis, offer.memory_mib, offer.disk_mib, offer.hourly_rate_micros, request.command),
@@ -90,14 +91,14 @@ async def _insert(
 
 
 async def _require_hope(
-    tx: Transaction, allocation: Allocation, round_: queue.Round, *, may_wait: bool
+    tx: Transaction, allocation: Allocation, market: snapshot.Market, round_: queue.Round, *, may_wait: bool
 ) -> None:
     if allocation.principal_id + allocation.project_id in round_.at_limit and not may_wait:
         raise _over_quota(
             keys.MAX_CONCURRENT.name, await queue.concurrency_limit(tx, allocation), "running at once"
         )
     need = await queue.need_of(tx, allocation)
-    outcome = place(need, await snapshot.everything(tx, allocation.sku, need, round_.awaited_skus))
+    outcome = place(need, await snapshot.everything(tx, market, need, round_.awaited))
     refusals = outcome if isinstance(outcome, Refusals) else None
     if not may_wait or (refusals and refusals.hopeless):
         raise _no_capacity(allocation, refusals)

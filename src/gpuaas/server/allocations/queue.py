@@ -1,8 +1,8 @@
 """First come, first served. Every allocation passes through here, even when nobody is ahead of it.
 
 One lock covers joining the queue and freeing capacity, so neither can miss the other. It is taken before any
-row lock. A waiter that lacks only room keeps later ones off its SKU's nodes; one held up by its owner's limit,
-or for which no node is in service, keeps nobody back.
+row lock. A waiter that lacks only room keeps later ones off the nodes that it could use; one held up by its
+owner's limit, or for which no node is in service, keeps nobody back.
 """
 
 import math
@@ -17,6 +17,7 @@ from gpuaas.server.kit.errors import PaymentRequired
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import claims
 from gpuaas.server.scheduling.placement import Need, Refusals, Resources
+from gpuaas.server.scheduling.snapshot import KEPT_ORG, Market
 from gpuaas.wire.resources import Balance
 
 _CLEANUP_SECONDS = 60
@@ -34,15 +35,16 @@ class Round:
     balances: dict[str, Balance]
     running: dict[str, int] = field(default_factory=dict)
     started: set[str] = field(default_factory=set)
-    awaited_skus: set[str] = field(default_factory=set)
+    awaited: set[Market] = field(default_factory=set)
     at_limit: set[str] = field(default_factory=set)
     """Each is a principal and a project, joined."""
     without_node: set[str] = field(default_factory=set)
-    """Each is a SKU and a GPU count, joined."""
+    """Each is a market and a GPU count, joined."""
 
 
 _OWNER = "principal_id::text || project_id::text"
-_SIZE = "sku || '/' || gpus"
+_MARKET = f"sku || '/' || {KEPT_ORG}"
+_SIZE = f"{_MARKET} || '/' || gpus"
 
 
 async def lock(tx: Transaction) -> None:
@@ -66,8 +68,9 @@ async def dispatch(tx: Transaction, balances: dict[str, Balance] | None = None) 
     while True:
         rows = await tx.rows(
             f"""WITH waiters AS MATERIALIZED (
-                    SELECT *, {_OWNER} AS owner, {_SIZE} AS size FROM allocations
-                    WHERE status = 'requested' AND sku <> ALL($1) AND {_OWNER} <> ALL($2) AND {_SIZE} <> ALL($3)
+                    SELECT *, {_OWNER} AS owner, {_SIZE} AS size, {KEPT_ORG} AS kept_org FROM allocations
+                    WHERE status = 'requested' AND {_MARKET} <> ALL($1)
+                        AND {_OWNER} <> ALL($2) AND {_SIZE} <> ALL($3)
                     ORDER BY queue_position LIMIT {_AT_A_TIME} FOR NO KEY UPDATE
                 ), loads AS MATERIALIZED (
                     SELECT principal_id, (SELECT count(*) FROM allocations WHERE principal_id = p.principal_id
@@ -75,15 +78,19 @@ async def dispatch(tx: Transaction, balances: dict[str, Balance] | None = None) 
                     FROM waiters p GROUP BY principal_id
                 )
                 SELECT * FROM waiters JOIN loads USING (principal_id) ORDER BY queue_position""",
-            *(list(round_.awaited_skus), list(round_.at_limit), list(round_.without_node)),
+            *(list(map("/".join, round_.awaited)), list(round_.at_limit), list(round_.without_node)),
         )
         round_.running = {row["principal_id"]: row["running"] for row in rows}
         for row in tx.side_by_side(rows):
-            passed_over = row["sku"] in round_.awaited_skus or row["size"] in round_.without_node
+            passed_over = market_of(row) in round_.awaited or row["size"] in round_.without_node
             if not (passed_over or row["owner"] in round_.at_limit):
                 await _give_turn(tx, row, round_)
         if len(rows) < _AT_A_TIME:
             return round_
+
+
+def market_of(row: Row) -> Market:
+    return Market(row["sku"], row["kept_org"])
 
 
 async def _give_turn(tx: Transaction, row: Row, round_: Round) -> None:
@@ -91,9 +98,9 @@ async def _give_turn(tx: Transaction, row: Row, round_: Round) -> None:
     if round_.running[waiter.principal_id] >= await concurrency_limit(tx, waiter):
         round_.at_limit.add(row["owner"])
         await _explain(tx, _AT_LIMIT, _OWNER, row["owner"])
-    elif refusals := await _try_start(tx, waiter, round_):
+    elif refusals := await _try_start(tx, waiter, market_of(row), round_):
         if refusals.only_busy:
-            round_.awaited_skus.add(waiter.sku)
+            round_.awaited.add(market_of(row))
             if waiter.reason_code != WAITING[0]:
                 await _explain(tx, WAITING, _SIZE, row["size"])
         else:
@@ -101,11 +108,11 @@ async def _give_turn(tx: Transaction, row: Row, round_: Round) -> None:
             await _explain(tx, _NO_NODE, _SIZE, row["size"])
 
 
-async def _try_start(tx: Transaction, waiter: Allocation, round_: Round) -> Refusals | None:
+async def _try_start(tx: Transaction, waiter: Allocation, market: Market, round_: Round) -> Refusals | None:
     """Without refusals, the waiter has left the queue."""
     need, claim_id = await need_of(tx, waiter), None
     while claim_id is None:
-        plan = await round_.calendar.plan(waiter.sku, need, round_.awaited_skus)
+        plan = await round_.calendar.plan(market, need, round_.awaited)
         if isinstance(plan, Refusals):
             return plan
         if waiter.org_id not in round_.balances:
@@ -118,7 +125,7 @@ async def _try_start(tx: Transaction, waiter: Allocation, round_: Round) -> Refu
         except PaymentRequired as refusal:
             await lifecycle.release(tx, waiter, refusal.code, refusal.message)
             return None
-        if claim_id := await round_.calendar.claim(waiter.sku, need, plan, waiter.project_id):
+        if claim_id := await round_.calendar.claim(market, need, plan, waiter.project_id):
             await lifecycle.provision(tx, waiter, need, plan, claim_id)
     round_.started.add(waiter.id)
     round_.running[waiter.principal_id] += 1

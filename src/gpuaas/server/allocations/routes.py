@@ -4,23 +4,25 @@ from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
 from gpuaas.server.allocations import admission, lifecycle, output, states, views
+from gpuaas.server.kit.access import Access, Caller, require
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.paging import Paging
-from gpuaas.server.kit.routing import Access, Caller, Routes
+from gpuaas.server.kit.routing import Routes
 from gpuaas.wire.requests import AllocationRequest, ForceRelease
 from gpuaas.wire.resources import Allocation, Availability, Page
 
-api = Routes("allocations", Access.USER)
-admin = Routes("allocations", Access.ADMIN)
+catalog = Routes("catalog", Access.VIEWER)
+api = Routes("allocations", Access.VIEWER)
+admin = Routes("allocations", Access.OPS)
 Timeout = Annotated[float, Query(ge=0, le=600)]
 
 
-@api.get("availability")
-async def list_availability(db: Reader, paging: Paging) -> Page[Availability]:
-    return await views.availability(db, paging)
+@catalog.get("availability")
+async def list_availability(db: Reader, caller: Caller, paging: Paging) -> Page[Availability]:
+    return await views.availability(db, paging, caller.org_id)
 
 
-@api.change("POST", "allocations", "allocation.create", 202)
+@api.change("POST", "allocations", "allocation.create", 202, access=Access.MEMBER)
 async def create_allocation(tx: Transaction, caller: Caller, body: AllocationRequest) -> Allocation:
     """With a `command`, it releases itself when that exits. Without `queue`, no capacity is a 409."""
     return await views.get(tx, await admission.admit(tx, caller, body), caller.project_id)
@@ -66,10 +68,12 @@ async def get_logs(
     return StreamingResponse(output.read(db, extent, offset), headers=headers, media_type="text/plain")
 
 
-@api.change("POST", "allocations/{id}/release", "allocation.release", 202)
+@api.change("POST", "allocations/{id}/release", "allocation.release", 202, access=Access.MEMBER)
 async def release_allocation(tx: Transaction, caller: Caller, id: str) -> Allocation:
-    """Charging stops now. The command gets SIGTERM, and ten seconds to end."""
+    """Charging stops now. The command gets SIGTERM, and ten seconds to end. Another's needs the role admin."""
     allocation = await states.lock(tx, (await views.get(tx, id, caller.project_id)).id)
+    if allocation.principal_id != caller.principal_id:
+        require(caller, Access.MANAGER, "allocations:write")
     await lifecycle.release(tx, allocation, "release_requested", "It was released on request.")
     return await views.get(tx, allocation.id, caller.project_id)
 

@@ -4,6 +4,7 @@ import asyncio
 from typing import Literal
 
 from gpuaas.server.allocations.states import FINAL, Status, topic
+from gpuaas.server.fleet.skus import open_to
 from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.kit.errors import Invalid, NotFound
 from gpuaas.server.kit.paging import PageRequest
@@ -70,17 +71,18 @@ async def list_allocations(
     return paging.page(rows, lambda row: _present(db, row))
 
 
-async def availability(db: Reader, paging: PageRequest) -> Page[Availability]:
+async def availability(db: Reader, paging: PageRequest, org_id: str) -> Page[Availability]:
     rows = await db.rows(
-        """SELECT k.name AS sku, count(DISTINCT n.id) AS nodes, count(s.id) AS total_gpus,
+        f"""SELECT k.name AS sku, count(DISTINCT n.id) AS nodes, count(s.id) AS total_gpus,
                count(s.id) FILTER (WHERE s.status = 'available' AND n.status = 'active') AS free_gpus,
                (SELECT count(*) FROM allocations WHERE status = 'requested' AND sku = k.name) AS waiting,
                k.simulated, coalesce(bool_or(n.fake_gpus), false) AS fake_gpus
-           FROM skus k LEFT JOIN sku_nodes m ON m.sku = k.name LEFT JOIN nodes n ON n.id = m.node_id
+           FROM skus k LEFT JOIN sku_nodes m ON m.sku = k.name
+               LEFT JOIN nodes n ON n.id = m.node_id AND {open_to("n", "$3")}
                LEFT JOIN slot_states s
-               ON s.node_id = n.id AND s.kind = k.slot_kind AND s.status <> 'missing' AND k.gpu_counts <> '{0}'
-           WHERE k.enabled AND k.name > $1 GROUP BY k.name ORDER BY k.name LIMIT $2""",
-        *(paging.after(), paging.limit),
+               ON s.node_id = n.id AND s.kind = k.slot_kind AND s.status <> 'missing' AND k.gpu_counts <> '{{0}}'
+           WHERE k.enabled AND {open_to("k", "$3")} AND k.name > $1 GROUP BY k.name ORDER BY k.name LIMIT $2""",
+        *(paging.after(), paging.limit, org_id),
     )
     return paging.page(rows, lambda row: Availability(**row), key="sku")
 

@@ -60,10 +60,13 @@ _ENTRIES = """
     FROM ledger_transactions t"""
 
 
-async def list_entries(db: Reader, paging: PageRequest, org_id: str) -> Page[LedgerEntry]:
+async def list_entries(
+    db: Reader, paging: PageRequest, org_id: str, project_id: str | None
+) -> Page[LedgerEntry]:
     rows = await db.rows(
-        f"{_ENTRIES} WHERE t.org_id = $1 AND t.id < $2 ORDER BY t.id DESC LIMIT $3",
-        *(org_id, paging.before_id, paging.limit),
+        f"""{_ENTRIES} WHERE t.org_id = $1 AND t.id < $2 AND ($4::uuid IS NULL OR t.project_id = $4)
+            ORDER BY t.id DESC LIMIT $3""",
+        *(org_id, paging.before_id, paging.limit, project_id),
     )
     return paging.page(rows, lambda row: _present(db, row))
 

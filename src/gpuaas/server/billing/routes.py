@@ -1,16 +1,18 @@
 from fastapi import Response
-from fastapi.responses import StreamingResponse
 
 from gpuaas.server.billing import funds, ledger, usage
 from gpuaas.server.identity import tenancy, users
+from gpuaas.server.kit import exports
+from gpuaas.server.kit.access import Access, Caller
 from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.server.kit.errors import NotFound
 from gpuaas.server.kit.paging import Paging
-from gpuaas.server.kit.routing import Access, Caller, KeyRule, Routes
+from gpuaas.server.kit.routing import KeyRule, Routes
 from gpuaas.wire.money import to_micros
 from gpuaas.wire.requests import Credit, Moment
 from gpuaas.wire.resources import Balance, LedgerEntry, Page, Usage
 
-api = Routes("billing", Access.USER)
+api = Routes("billing", Access.VIEWER)
 admin = Routes("billing", Access.ADMIN)
 
 
@@ -32,20 +34,24 @@ async def list_usage(
 async def export_usage(
     db: Reader, caller: Caller, since: Moment | None = None, until: Moment | None = None
 ) -> Response:
-    return StreamingResponse(usage.as_csv(db, caller.project_id, since, until), media_type="text/csv")
+    return exports.as_csv(Usage, lambda paging: usage.list_usage(db, paging, caller.project_id, since, until))
 
 
 @api.get("billing/ledger")
 async def list_ledger(db: Reader, caller: Caller, paging: Paging) -> Page[LedgerEntry]:
-    """Newest first."""
-    return await ledger.list_entries(db, paging, caller.org_id)
+    """Newest first. The whole org's for those with a role in it, and for others the project's."""
+    return await ledger.list_entries(
+        db, paging, caller.org_id, None if caller.org_role else caller.project_id
+    )
 
 
 @admin.change("POST", "admin/users/{id}/balance", "balance.credit", key=KeyRule.REQUIRED)
 async def credit_user(tx: Transaction, id: str, body: Credit) -> LedgerEntry:
     """Credit the user's personal org."""
     user = await users.find(tx, id)
-    return await credit_org(tx, user.personal_org_id or "", body)
+    if not user.personal_org_id:
+        raise NotFound("org", f"of {user.username}", "Credit their group's with `gpuaas admin orgs credit`.")
+    return await credit_org(tx, user.personal_org_id, body)
 
 
 @admin.change("POST", "admin/orgs/{id}/balance", "balance.credit", key=KeyRule.REQUIRED)

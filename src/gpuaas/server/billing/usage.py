@@ -1,16 +1,9 @@
 """What a project used, a meter to a row."""
 
-import csv
-import io
-from collections.abc import AsyncIterator
-from dataclasses import fields, replace
 from datetime import datetime
-
-import msgspec
 
 from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.kit.paging import PageRequest
-from gpuaas.wire.cells import spreadsheet_cell
 from gpuaas.wire.money import from_micros
 from gpuaas.wire.resources import Page, Usage
 
@@ -31,18 +24,6 @@ async def list_usage(
         *(project_id, paging.before_id, since, until, paging.limit),
     )
     return paging.page(rows, lambda row: _present(row, db.process.settings.currency))
-
-
-async def as_csv(
-    db: Reader, project_id: str, since: datetime | None, until: datetime | None
-) -> AsyncIterator[str]:
-    yield ",".join(field.name for field in fields(Usage)) + "\r\n"
-    paging = PageRequest(None, 500)
-    while items := (await list_usage(db, paging, project_id, since, until)).items:
-        text = io.StringIO()
-        csv.writer(text).writerows(map(spreadsheet_cell, row.values()) for row in msgspec.to_builtins(items))
-        yield text.getvalue()
-        paging = replace(paging, key=items[-1].id)
 
 
 def _present(row: Row, currency: str) -> Usage:

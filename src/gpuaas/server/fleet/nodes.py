@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from gpuaas.server.fleet import enrolment, node_tasks
 from gpuaas.server.fleet.hooks import FleetHooks
+from gpuaas.server.identity import tenancy
 from gpuaas.server.kit import events
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, NotFound
@@ -27,10 +28,11 @@ _NEXT = {
 
 
 async def add(tx: Transaction, node: NewNode, *, simulated: bool = False) -> str:
+    await tenancy.require_orgs(tx, node.org_ids)
     node_id: str | None = await tx.value(
-        """INSERT INTO nodes (id, name, region, labels, simulated, phase, created_at)
-           VALUES ($1, $2, $3, $4, $5, 'enrolling', $6) ON CONFLICT DO NOTHING RETURNING id""",
-        *(new_id(), node.name, node.region, node.labels, simulated, tx.now()),
+        """INSERT INTO nodes (id, name, region, labels, simulated, phase, created_at, org_ids)
+           VALUES ($1, $2, $3, $4, $5, 'enrolling', $6, $7) ON CONFLICT DO NOTHING RETURNING id""",
+        *(new_id(), node.name, node.region, node.labels, simulated, tx.now(), node.org_ids),
     )
     if not node_id:
         raise Conflict(
@@ -71,9 +73,11 @@ async def resume(tx: Transaction, node_id: str) -> None:
 
 
 async def change(tx: Transaction, node_id: str, change: NodeChange) -> None:
+    await tenancy.require_orgs(tx, change.org_ids)
     await tx.execute(
-        "UPDATE nodes SET region = coalesce($2, region), labels = coalesce($3, labels) WHERE id = $1",
-        *(node_id, change.region, change.labels),
+        """UPDATE nodes SET region = coalesce($2, region), labels = coalesce($3, labels),
+               org_ids = coalesce($4, org_ids) WHERE id = $1""",
+        *(node_id, change.region, change.labels, change.org_ids),
     )
     await tx.process[FleetHooks].capacity_changed(tx)
 

@@ -1,54 +1,55 @@
 from fastapi import Request
 
 from gpuaas.server.fleet import enrolment, node_tasks, nodes, skus, views
+from gpuaas.server.kit.access import Access, Caller
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.paging import Paging
-from gpuaas.server.kit.routing import Access, Routes
+from gpuaas.server.kit.routing import Routes
 from gpuaas.wire.requests import NewNode, NewSku, NodeChange, SkuChange
 from gpuaas.wire.resources import Node, NodeDetail, NodeInvitation, Page, Sku
 from gpuaas.wire.tasks import Probe
 
-api = Routes("catalog", Access.USER)
+api = Routes("catalog", Access.VIEWER)
 admin = Routes("fleet", Access.ADMIN)
 
 
 @api.get("skus")
-async def list_skus(db: Reader, paging: Paging) -> Page[Sku]:
-    return await skus.list_skus(db, paging, enabled_only=True)
+async def list_skus(db: Reader, caller: Caller, paging: Paging) -> Page[Sku]:
+    return await skus.list_skus(db, paging, caller.org_id)
 
 
 @api.get("skus/{name}")
-async def get_sku(db: Reader, name: str) -> Sku:
-    return await skus.get(db, name, enabled_only=True)
+async def get_sku(db: Reader, caller: Caller, name: str) -> Sku:
+    return await skus.get(db, name, caller.org_id)
 
 
 @api.get("nodes")
-async def list_nodes(db: Reader, paging: Paging) -> Page[Node]:
-    page = await views.list_nodes(db, paging)
+async def list_nodes(db: Reader, caller: Caller, paging: Paging) -> Page[Node]:
+    page = await views.list_nodes(db, paging, caller.org_id)
     return Page(items=[views.for_tenants(node) for node in page.items], next_cursor=page.next_cursor)
 
 
-@admin.get("admin/skus")
+@admin.get("admin/skus", access=Access.OPS)
 async def list_all_skus(db: Reader, paging: Paging) -> Page[Sku]:
-    return await skus.list_skus(db, paging, enabled_only=False)
+    return await skus.list_skus(db, paging, None)
 
 
 @admin.change("POST", "admin/skus", "sku.create", 201)
 async def create_sku(tx: Transaction, body: NewSku) -> Sku:
     await skus.create(tx, body)
-    return await skus.get(tx, body.name, enabled_only=False)
+    return await skus.get(tx, body.name, None)
 
 
 @admin.change("PATCH", "admin/skus/{name}", "sku.update")
 async def update_sku(tx: Transaction, name: str, body: SkuChange) -> Sku:
     """Allocations that exist keep their price and size."""
     await skus.change(tx, name, body)
-    return await skus.get(tx, name, enabled_only=False)
+    return await skus.get(tx, name, None)
 
 
-@admin.get("admin/nodes")
+@admin.get("admin/nodes", access=Access.OPS)
 async def list_node_details(db: Reader, paging: Paging) -> Page[NodeDetail]:
-    return await views.list_nodes(db, paging)
+    return await views.list_nodes(db, paging, None)
 
 
 @admin.change("POST", "admin/nodes", "node.add", 201)
@@ -56,7 +57,7 @@ async def add_node(tx: Transaction, request: Request, body: NewNode) -> NodeInvi
     return await invite_node(tx, request, await nodes.add(tx, body))
 
 
-@admin.get("admin/nodes/{id}")
+@admin.get("admin/nodes/{id}", access=Access.OPS)
 async def get_node(db: Reader, id: str) -> NodeDetail:
     return await views.get_node(db, await nodes.find_id(db, id))
 
@@ -87,7 +88,7 @@ async def revoke_node(tx: Transaction, id: str) -> NodeDetail:
     return await get_node(tx, id)
 
 
-@admin.change("POST", "admin/nodes/{id}/probe", "node.probe", 202)
+@admin.change("POST", "admin/nodes/{id}/probe", "node.probe", 202, access=Access.OPS)
 async def probe_node(tx: Transaction, id: str) -> NodeDetail:
     """Have the node look at its hardware now."""
     node = await get_node(tx, id)
@@ -95,14 +96,14 @@ async def probe_node(tx: Transaction, id: str) -> NodeDetail:
     return node
 
 
-@admin.change("POST", "admin/nodes/{id}/drain", "node.drain")
+@admin.change("POST", "admin/nodes/{id}/drain", "node.drain", access=Access.OPS)
 async def drain_node(tx: Transaction, id: str) -> NodeDetail:
     """What runs goes on, and nothing new starts."""
     await nodes.transition(tx, await nodes.find_id(tx, id), nodes.Phase.DRAINING)
     return await get_node(tx, id)
 
 
-@admin.change("POST", "admin/nodes/{id}/resume", "node.resume")
+@admin.change("POST", "admin/nodes/{id}/resume", "node.resume", access=Access.OPS)
 async def resume_node(tx: Transaction, id: str) -> NodeDetail:
     await nodes.resume(tx, await nodes.find_id(tx, id))
     return await get_node(tx, id)

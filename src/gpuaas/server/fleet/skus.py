@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gpuaas.server.fleet.hooks import FleetHooks
+from gpuaas.server.identity import tenancy
 from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.server.kit.errors import Conflict, Invalid, NotFound
 from gpuaas.server.kit.paging import PageRequest
@@ -23,6 +24,12 @@ class Offer:
     hourly_rate_micros: int
 
 
+def open_to(table: str, org_id: str) -> str:
+    """SQL for whether a SKU or a node is for an org. A null id is an admin, who sees all."""
+    return f"({org_id}::uuid IS NULL OR {table}.org_ids = '{{}}' OR {org_id} = ANY({table}.org_ids))"
+
+
+_FOR_SALE = f"($2::uuid IS NULL OR enabled) AND {open_to('k', '$2')}"
 _SKUS = """
     SELECT k.*, EXISTS (SELECT FROM sku_nodes s JOIN nodes n ON n.id = s.node_id
                         WHERE s.sku = k.name AND n.fake_gpus) AS fake_gpus
@@ -30,12 +37,13 @@ _SKUS = """
 
 
 async def create(tx: Transaction, sku: NewSku, *, simulated: bool = False) -> None:
+    await tenancy.require_orgs(tx, sku.org_ids)
     if not await tx.value(
         """INSERT INTO skus (name, description, shape, node_labels, gpu_counts, cpu_millis, memory_mib,
-                             hourly_price_micros, simulated)
-           VALUES (lower($1), $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING RETURNING true""",
+                             hourly_price_micros, simulated, org_ids)
+           VALUES (lower($1), $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING RETURNING true""",
         *(sku.name, sku.description, sku.shape, sku.node_labels, _sizes(sku.gpu_counts), sku.cpu_millis),
-        *(sku.memory_mib, to_micros(sku.hourly_price), simulated),
+        *(sku.memory_mib, to_micros(sku.hourly_price), simulated, sku.org_ids),
     ):
         raise Conflict(
             "sku_already_exists", f"There is a SKU '{sku.name}'. Update it, or choose another name."
@@ -44,16 +52,17 @@ async def create(tx: Transaction, sku: NewSku, *, simulated: bool = False) -> No
 
 async def change(tx: Transaction, name: str, change: SkuChange) -> None:
     """Allocations that exist keep the price and the size that they were accepted with."""
+    await tenancy.require_orgs(tx, change.org_ids)
     await tx.execute(
         """UPDATE skus SET description = coalesce($2, description), node_labels = coalesce($3, node_labels),
                gpu_counts = coalesce($4, gpu_counts), cpu_millis = coalesce($5, cpu_millis),
                memory_mib = coalesce($6, memory_mib), hourly_price_micros = coalesce($7, hourly_price_micros),
-               enabled = coalesce($8, enabled)
+               enabled = coalesce($8, enabled), org_ids = coalesce($9, org_ids)
            WHERE name = lower($1)""",
         *(name, change.description, change.node_labels, change.gpu_counts and _sizes(change.gpu_counts)),
         *(change.cpu_millis, change.memory_mib),
         None if change.hourly_price is None else to_micros(change.hourly_price),
-        change.enabled,
+        *(change.enabled, change.org_ids),
     )
     await tx.process[FleetHooks].capacity_changed(tx)
 
@@ -70,33 +79,36 @@ def _unknown(name: str) -> NotFound:
     return NotFound("sku", name, "`gpuaas catalog list` shows what is for sale.")
 
 
-async def get(db: Reader, name: str, *, enabled_only: bool) -> Sku:
-    row = await db.row(f"{_SKUS} WHERE name = lower($1) AND (enabled OR NOT $2)", name, enabled_only)
+async def get(db: Reader, name: str, org_id: str | None) -> Sku:
+    row = await db.row(f"{_SKUS} WHERE name = lower($1) AND {_FOR_SALE}", name, org_id)
     if not row:
         raise _unknown(name)
-    return _present(db, row)
+    return _present(db, row, org_id)
 
 
-async def list_skus(db: Reader, paging: PageRequest, *, enabled_only: bool) -> Page[Sku]:
+async def list_skus(db: Reader, paging: PageRequest, org_id: str | None) -> Page[Sku]:
     rows = await db.rows(
-        f"{_SKUS} WHERE name > $1 AND (enabled OR NOT $2) ORDER BY name LIMIT $3",
-        *(paging.after(), enabled_only, paging.limit),
+        f"{_SKUS} WHERE name > $1 AND {_FOR_SALE} ORDER BY name LIMIT $3",
+        paging.after(),
+        org_id,
+        paging.limit,
     )
-    return paging.page(rows, lambda row: _present(db, row), key="name")
+    return paging.page(rows, lambda row: _present(db, row, org_id), key="name")
 
 
-async def choose(db: Reader, name: str | None, gpus: int | None) -> Offer:
+async def choose(db: Reader, name: str | None, gpus: int | None, org_id: str) -> Offer:
     """Without a name, the cheapest SKU that has nodes and sells that count. A simulated one must be named."""
     if name is not None:
-        rows = await db.rows("SELECT * FROM skus WHERE name = lower($1) AND enabled", name)
+        rows = await db.rows(f"SELECT * FROM skus k WHERE name = lower($1) AND {_FOR_SALE}", name, org_id)
         if not rows:
             raise _unknown(name)
     else:
         rows = await db.rows(
-            """SELECT * FROM skus k WHERE enabled AND NOT simulated
-               ORDER BY EXISTS (SELECT FROM sku_nodes WHERE sku = k.name) DESC,
-                        hourly_price_micros * greatest(1, coalesce($1, gpu_counts[1])), name""",
-            gpus,
+            f"""SELECT * FROM skus k WHERE {_FOR_SALE} AND NOT simulated
+                ORDER BY EXISTS (SELECT FROM sku_nodes JOIN nodes n ON n.id = node_id
+                                 WHERE sku = k.name AND {open_to("n", "$2")}) DESC,
+                         hourly_price_micros * greatest(1, coalesce($1, gpu_counts[1])), name""",
+            *(gpus, org_id),
         )
         if not rows:
             raise Conflict("sku_unavailable", "Nothing is for sale yet. An admin can add a SKU.", reasons={})
@@ -124,7 +136,8 @@ def _in_words(gpu_counts: list[int]) -> str:
     return f"{' or '.join(map(str, gpu_counts))} GPU{'' if gpu_counts == [1] else 's'}"
 
 
-def _present(db: Reader, row: Row) -> Sku:
+def _present(db: Reader, row: Row, org_id: str | None) -> Sku:
+    """A tenant does not learn who else it is kept for."""
     return Sku(
         name=row["name"],
         description=row["description"],
@@ -135,6 +148,7 @@ def _present(db: Reader, row: Row) -> Sku:
         hourly_price=from_micros(row["hourly_price_micros"]),
         currency=db.process.settings.currency,
         node_labels=row["node_labels"],
+        org_ids=[each for each in row["org_ids"] if org_id in (None, each)],
         enabled=row["enabled"],
         simulated=row["simulated"],
         fake_gpus=row["fake_gpus"],

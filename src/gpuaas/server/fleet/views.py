@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 
+from gpuaas.server.fleet.skus import open_to
 from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.wire.resources import Node, NodeDetail, NodeFence, Page, Slot
@@ -12,9 +13,10 @@ _NODES = """
     FROM nodes n"""
 
 
-async def list_nodes(db: Reader, paging: PageRequest) -> Page[NodeDetail]:
+async def list_nodes(db: Reader, paging: PageRequest, org_id: str | None) -> Page[NodeDetail]:
     rows = await db.rows(
-        f"{_NODES} WHERE phase <> 'retired' AND id > $1 ORDER BY id LIMIT $2", paging.after_id, paging.limit
+        f"{_NODES} WHERE phase <> 'retired' AND id > $1 AND {open_to('n', '$3')} ORDER BY id LIMIT $2",
+        *(paging.after_id, paging.limit, org_id),
     )
     return paging.page(rows, _present)
 
@@ -46,6 +48,7 @@ def _present(row: Row) -> NodeDetail:
         fake_gpus=row["fake_gpus"],
         missing_fences=[fence.name for fence in fences if not fence.enforced],
         provider=row["provider"],
+        org_ids=row["org_ids"],
         disk_mib=row["disk_mib"],
         agent_version=row["agent_version"],
         last_seen_at=row["last_seen_at"],

@@ -1,9 +1,11 @@
-"""Orgs, which pay, and their projects, which own things. A member of an org can use all its projects."""
+"""Orgs, which pay, and their projects, which own things."""
 
+from gpuaas.server.identity.members import Place
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, Invalid, NotFound
 from gpuaas.server.kit.ids import id_or_none, new_id
 from gpuaas.server.kit.paging import PageRequest
+from gpuaas.server.policy import values
 from gpuaas.wire.resources import Org, Page, Project
 
 
@@ -14,7 +16,7 @@ async def create_org(tx: Transaction, name: str, owner_id: str, *, personal: boo
         *(org.id, name, personal, org.created_at),
     )
     await tx.execute(
-        "INSERT INTO org_members (principal_id, org_id, role) VALUES ($1, $2, 'owner')", owner_id, org.id
+        "INSERT INTO memberships (principal_id, org_id, role) VALUES ($1, $2, 'owner')", owner_id, org.id
     )
     return org, await create_project(tx, org.id, "default")
 
@@ -34,7 +36,7 @@ async def get_org(db: Reader, org_id: str, member_id: str | None) -> Org:
     """With `member_id`, an org that is not theirs does not exist."""
     row = await db.row(
         """SELECT * FROM orgs o WHERE id = $1
-           AND ($2::uuid IS NULL OR EXISTS (SELECT FROM org_members WHERE org_id = o.id AND principal_id = $2))""",
+           AND ($2::uuid IS NULL OR EXISTS (SELECT FROM memberships WHERE org_id = o.id AND principal_id = $2))""",
         id_or_none(org_id),
         member_id,
     )
@@ -46,26 +48,64 @@ async def get_org(db: Reader, org_id: str, member_id: str | None) -> Org:
 async def list_orgs(db: Reader, paging: PageRequest, member_id: str | None) -> Page[Org]:
     rows = await db.rows(
         """SELECT * FROM orgs WHERE id > $1
-           AND ($2::uuid IS NULL OR id IN (SELECT org_id FROM org_members WHERE principal_id = $2))
+           AND ($2::uuid IS NULL OR id IN (SELECT org_id FROM memberships WHERE principal_id = $2))
            ORDER BY id LIMIT $3""",
         *(paging.after_id, member_id, paging.limit),
     )
     return paging.page(rows, lambda row: Org(**row))
 
 
-_OF_MEMBER = "SELECT p.* FROM projects p JOIN org_members m USING (org_id) WHERE m.principal_id = $1"
+_OF_MEMBER = """
+    SELECT * FROM projects p WHERE org_id IN (SELECT org_id FROM memberships WHERE principal_id = $1) AND EXISTS (
+        SELECT FROM memberships WHERE principal_id = $1 AND org_id = p.org_id AND coalesce(project_id, p.id) = p.id)"""
 
 
-async def find_project(db: Reader, member_id: str, reference: str) -> Project:
+async def choose_project(db: Reader, member_id: str, reference: str | None) -> Project | None:
+    """By id or name. Without either, the oldest that they have a role in, or else the oldest of their orgs."""
+    if reference is None:
+        row = await db.row(
+            f"""{_OF_MEMBER} ORDER BY
+                EXISTS (SELECT FROM memberships WHERE principal_id = $1 AND project_id = p.id) DESC, id LIMIT 1""",
+            member_id,
+        )
+        return Project(**row) if row else None
     rows = await db.rows(
         f"{_OF_MEMBER} AND (p.id = $2 OR lower(p.name) = lower($3)) LIMIT 2",
         *(member_id, id_or_none(reference), reference),
     )
-    if not rows:
-        raise NotFound("project", reference, "`gpuaas projects list` shows yours.")
     if len(rows) > 1:
         raise Invalid(f"Several of your orgs have a project '{reference}'. Give its id instead.")
-    return Project(**rows[0])
+    return Project(**rows[0]) if rows else None
+
+
+async def find_project(db: Reader, member_id: str, reference: str) -> Project:
+    if project := await choose_project(db, member_id, reference):
+        return project
+    raise NotFound("project", reference, "`gpuaas projects list` shows yours.")
+
+
+async def any_place(db: Reader, org_id: str | None, project_id: str | None) -> Place:
+    """For admins, who need not be members."""
+    if bool(org_id) == bool(project_id):
+        raise Invalid("Give one of org_id and project_id.")
+    if project_id:
+        return Place(await values.org_of(db, project_id), project_id.lower())
+    return Place((await get_org(db, org_id or "", None)).id)
+
+
+async def require_orgs(db: Reader, org_ids: list[str] | None) -> None:
+    for (unknown,) in await db.rows("SELECT unnest($1::uuid[]) EXCEPT SELECT id FROM orgs", org_ids or []):
+        raise NotFound("org", unknown, "`gpuaas admin orgs list` shows the orgs.")
+
+
+async def list_org_projects(db: Reader, paging: PageRequest, org_id: str) -> Page[Project]:
+    rows = await db.rows(
+        "SELECT * FROM projects WHERE org_id = $1 AND id > $2 ORDER BY id LIMIT $3",
+        org_id,
+        paging.after_id,
+        paging.limit,
+    )
+    return paging.page(rows, lambda row: Project(**row))
 
 
 async def list_projects(db: Reader, paging: PageRequest, member_id: str) -> Page[Project]:

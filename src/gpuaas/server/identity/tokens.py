@@ -1,55 +1,74 @@
-"""Bearer tokens, from a sign-in or made for a script. They are 256 random bits, so a plain hash keeps them."""
+"""Bearer tokens. They are 256 random bits, so a plain hash keeps them."""
 
 import hashlib
 import secrets
+from collections.abc import Sequence
 from datetime import timedelta
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers
 
-from gpuaas.server.identity import tenancy
+from gpuaas.server.identity import members, tenancy
+from gpuaas.server.kit.access import Caller, Role
 from gpuaas.server.kit.db import Reader, Transaction
-from gpuaas.server.kit.errors import Forbidden, NotFound, Unauthenticated
+from gpuaas.server.kit.errors import NotFound, Unauthenticated
 from gpuaas.server.kit.ids import id_or_none, new_id
 from gpuaas.server.kit.paging import PageRequest
-from gpuaas.server.kit.routing import Caller
-from gpuaas.wire.resources import NewToken, Page, Session, Token
-
-_SESSION_LIFETIME = timedelta(days=30)
+from gpuaas.wire.resources import NewToken, Page, Token
 
 
-def _hash(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()
+def new_secret(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_urlsafe(32)}"
+
+
+def digest(token: str) -> bytes:
+    return hashlib.sha256(token.strip().encode()).digest()
 
 
 async def issue(
-    tx: Transaction, principal_id: str, name: str, lifetime: timedelta | None = None, kind: str = "api"
+    tx: Transaction,
+    principal_id: str,
+    name: str,
+    lifetime: timedelta | None = None,
+    scopes: Sequence[str] | None = None,
 ) -> NewToken:
     now = tx.now()
     token = NewToken(
         id=new_id(),
         name=name,
+        scopes=sorted(set(scopes)) if scopes else None,
         created_at=now,
         expires_at=now + lifetime if lifetime else None,
-        token=f"gput_{secrets.token_urlsafe(32)}",
+        token=new_secret("gput"),
     )
     await tx.execute(
-        """INSERT INTO tokens (id, principal_id, kind, name, sha256, created_at, expires_at)
-           VALUES ($1, $2, $3, $4, $5, $6, $7)""",
-        *(token.id, principal_id, kind, name, _hash(token.token), now, token.expires_at),
+        """INSERT INTO tokens (id, principal_id, kind, name, sha256, created_at, expires_at, scopes)
+           VALUES ($1, $2, 'api', $3, $4, $5, $6, $7)""",
+        *(token.id, principal_id, name, digest(token.token), now, token.expires_at, token.scopes),
     )
     return token
 
 
-async def start_session(tx: Transaction, user_id: str) -> Session:
-    token = await issue(tx, user_id, "sign-in", _SESSION_LIFETIME, kind="session")
-    assert token.expires_at
-    return Session(access_token=token.token, token_type="Bearer", expires_at=token.expires_at)
+def _unknown(token_id: str) -> NotFound:
+    return NotFound("token", token_id, "List the tokens to see their ids.")
 
 
-async def end_sessions(tx: Transaction, user_id: str, keep_token_id: str) -> None:
-    await tx.execute(
-        "DELETE FROM tokens WHERE principal_id = $1 AND kind = 'session' AND id <> $2", user_id, keep_token_id
+async def rotate(tx: Transaction, principal_id: str, token_id: str, overlap: timedelta) -> NewToken:
+    """A successor with the same name, scopes and length of life. The old one lasts the overlap at most."""
+    old = await tx.row(
+        """SELECT name, scopes, expires_at - created_at AS lifetime FROM tokens
+           WHERE id = $1 AND principal_id = $2 AND kind = 'api' FOR UPDATE""",
+        *(id_or_none(token_id), principal_id),
     )
+    if not old:
+        raise _unknown(token_id)
+    # Renamed, so that a second rotation of it cannot take the overlap for its length of life.
+    await tx.execute(
+        "UPDATE tokens SET kind = 'rotated', expires_at = least(expires_at, $2) WHERE id = $1",
+        *(token_id, tx.now() + overlap),
+    )
+    tx.signal(members.ACCESS_CHANGED)
+    return await issue(tx, principal_id, old["name"], old["lifetime"], old["scopes"])
 
 
 async def revoke(tx: Transaction, principal_id: str, token_id: str) -> None:
@@ -58,44 +77,74 @@ async def revoke(tx: Transaction, principal_id: str, token_id: str) -> None:
         id_or_none(token_id),
         principal_id,
     ):
-        raise NotFound("token", token_id, "`gpuaas auth tokens list` shows yours, with their ids.")
+        raise _unknown(token_id)
+    tx.signal(members.ACCESS_CHANGED)
+
+
+async def disable(tx: Transaction, principal_id: str) -> None:
+    """Its tokens are gone for good, even if it is enabled again."""
+    await tx.execute(
+        "UPDATE principals SET disabled_at = coalesce(disabled_at, $2) WHERE id = $1", principal_id, tx.now()
+    )
+    await tx.execute("DELETE FROM tokens WHERE principal_id = $1", principal_id)
+    tx.signal(members.ACCESS_CHANGED)
 
 
 async def list_own(db: Reader, paging: PageRequest, principal_id: str) -> Page[Token]:
     rows = await db.rows(
-        """SELECT id, name, created_at, expires_at FROM tokens
-           WHERE principal_id = $1 AND id > $2 AND (expires_at IS NULL OR expires_at > $3) ORDER BY id LIMIT $4""",
+        """SELECT id, name, scopes, created_at, coalesce(refresh_expires_at, expires_at) AS expires_at FROM tokens
+           WHERE principal_id = $1 AND id > $2 AND coalesce(refresh_expires_at, expires_at, 'infinity') > $3
+           ORDER BY id LIMIT $4""",
         *(principal_id, paging.after_id, db.now(), paging.limit),
     )
     return paging.page(rows, lambda row: Token(**row))
 
 
 async def exists(db: Reader, token: str) -> bool:
-    return bool(await db.value("SELECT true FROM tokens WHERE sha256 = $1", _hash(token)))
+    return bool(await db.value("SELECT true FROM tokens WHERE sha256 = $1", digest(token)))
 
 
-async def authenticate(db: Reader, headers: Headers, admin_only: bool) -> Caller:
-    """Asks the database each time, so that a revocation holds on every replica at once."""
+async def authenticate(db: Reader, headers: Headers) -> Caller:
+    """Asks the database each time, so that a revocation or a lost role holds on every replica at once."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated(
             "token_missing", "Sign in with `gpuaas auth login`, or send `Authorization: Bearer TOKEN`."
         )
+    asked = unquote(headers.get("x-project-id", "")).replace("\0", "\N{REPLACEMENT CHARACTER}") or None
     row = await db.row(
-        """SELECT t.id, t.principal_id, t.expires_at, u.role, u.default_project_id, p.org_id
-           FROM tokens t JOIN users u ON u.id = t.principal_id JOIN projects p ON p.id = u.default_project_id
+        """SELECT t.id, t.principal_id, t.expires_at, t.scopes, u.role AS platform_role, p.id AS project_id, p.org_id,
+               (SELECT array_agg(role) FROM memberships WHERE principal_id = t.principal_id AND org_id = p.org_id
+                AND (project_id IS NULL OR project_id = p.id)) AS roles,
+               (SELECT role FROM memberships WHERE principal_id = t.principal_id AND org_id = p.org_id
+                AND project_id IS NULL) AS org_role
+           FROM tokens t JOIN principals w ON w.id = t.principal_id AND w.disabled_at IS NULL
+               LEFT JOIN users u ON u.id = w.id LEFT JOIN service_accounts s ON s.id = w.id
+               LEFT JOIN projects p ON p.id = coalesce($2, u.default_project_id, s.project_id)
            WHERE t.sha256 = $1""",
-        _hash(token.strip()),
+        *(digest(token), asked and id_or_none(asked)),
     )
     if not row:
         raise Unauthenticated("token_invalid", "This token is unknown or revoked. Run `gpuaas auth login`.")
     if row["expires_at"] and row["expires_at"] <= db.now():
         raise Unauthenticated("token_expired", "This token has expired. Run `gpuaas auth login`.")
-    is_admin = row["role"] == "admin"
-    if admin_only and not is_admin:
-        raise Forbidden("admin_required", "Only an admin can do this. Ask one, or sign in as one.")
-    org_id, project_id = row["org_id"], row["default_project_id"]
-    if (chosen := headers.get("x-project-id")) and chosen != project_id:
-        project = await tenancy.find_project(db, row["principal_id"], chosen)
-        org_id, project_id = project.org_id, project.id
-    return Caller(row["principal_id"], is_admin, row["id"], org_id, project_id)
+    principal_id, org_id, project_id = row["principal_id"], row["org_id"], row["project_id"]
+    role, org_role = members.highest(row["roles"]), row["org_role"] and Role(row["org_role"])
+    by_name, default_is_gone = asked and not id_or_none(asked), not (asked or role)
+    if by_name or default_is_gone:
+        role = org_role = None
+        if project := await tenancy.choose_project(db, principal_id, asked):
+            org_id, project_id = project.org_id, project.id
+            role = await members.role_of(db, principal_id, members.Place(org_id, project_id))
+            org_role = await members.role_of(db, principal_id, members.Place(org_id))
+    return Caller(
+        principal_id=principal_id,
+        token_id=row["id"],
+        platform_role=row["platform_role"],
+        scopes=row["scopes"],
+        org_id=org_id if role else "",
+        project_id=project_id if role else "",
+        role=role,
+        org_role=org_role,
+        asked_project=asked,
+    )

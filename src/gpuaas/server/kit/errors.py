@@ -1,6 +1,6 @@
 """Refusals. Each knows its HTTP status; its message says what to do next."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 
 class Refusal(Exception):
@@ -11,6 +11,12 @@ class Refusal(Exception):
         self.code = code
         self.message = message
         self.details = details
+        self.target_id: str | None = None
+
+    def about(self, target_id: str | None) -> Self:
+        """For the audit log. The caller is not told."""
+        self.target_id = target_id
+        return self
 
 
 class Invalid(Refusal):
@@ -36,7 +42,7 @@ class NotFound(Refusal):
     status = 404
 
     def __init__(self, resource: str, reference: str, hint: str) -> None:
-        noun = "SKU" if resource == "sku" else resource
+        noun = "SKU" if resource == "sku" else resource.replace("_", " ")
         super().__init__(f"{resource}_not_found", f"There is no {noun} '{reference[:128]}'. {hint}")
 
 
@@ -50,6 +56,10 @@ class Conflict(Refusal):
 
 class TooLarge(Refusal):
     status = 413
+
+
+class RateLimited(Refusal):
+    status = 429
 
 
 class Internal(Refusal):

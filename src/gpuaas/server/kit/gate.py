@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -13,26 +13,41 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gpuaas.server.kit import audit
+from gpuaas.server.kit.access import PLATFORM_ROLES, Access, Caller, require
 from gpuaas.server.kit.correlation import correlated
-from gpuaas.server.kit.db import UNREACHABLE
-from gpuaas.server.kit.errors import Internal, Invalid, NotFound, Refusal, TooLarge, Unavailable, WrongMethod
-from gpuaas.server.kit.routing import ADMIN_PREFIX, PREFIX, Caller, refusal_reply, respond
+from gpuaas.server.kit.db import UNREACHABLE, Database
+from gpuaas.server.kit.errors import (
+    Forbidden,
+    Internal,
+    Invalid,
+    NotFound,
+    RateLimited,
+    Refusal,
+    TooLarge,
+    Unauthenticated,
+    Unavailable,
+    WrongMethod,
+)
+from gpuaas.server.kit.routing import ADMIN_PREFIX, PREFIX, Door, Lane, address_of, refusal_reply, respond
 from gpuaas.wire.requests import PATTERNS_IN_WORDS
 
 log = structlog.get_logger()
 MAX_BODY_BYTES = 1024 * 1024
 MAX_DEPTH = 64
-Authenticate = Callable[[Headers, bool], Awaitable[Caller]]
-"""Takes the headers, and whether an admin is needed."""
+METRICS_PATH = "/metrics"
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, authenticate: Authenticate, public_paths: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, db: Database, public_paths: Collection[str]) -> None:
         self._app = app
-        self._authenticate = authenticate
+        self._db = db
         self._public_paths = public_paths
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await self._app(scope, receive, send)
+            return
         headers = Headers(scope=scope)
         began = time.perf_counter()
         status = 0
@@ -52,15 +67,24 @@ class Gate:
             except Exception as error:
                 refusal = _as_refusal(error, scope)
                 if not status:
-                    await respond(refusal_reply(refusal))(scope, receive, send_correlated)
+                    await self._audit(scope, refusal)
+                    response = respond(refusal_reply(refusal))
+                    if isinstance(refusal, RateLimited):
+                        response.headers["Retry-After"] = str(refusal.details["retry_after"])
+                    await response(scope, receive, send_correlated)
             elapsed_ms = round((time.perf_counter() - began) * 1000, 1)
             write = log.debug if scope["method"] == "GET" and status < 400 else log.info
             write("request", method=scope["method"], path=scope["path"], status=status, ms=elapsed_ms)
 
     async def _admit(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         path = scope["path"]
-        if path.startswith(PREFIX) and path not in self._public_paths:
-            scope["caller"] = await self._authenticate(headers, path.startswith(ADMIN_PREFIX))
+        if (path.startswith(PREFIX) and path not in self._public_paths) or path == METRICS_PATH:
+            door = self._db.process[Door]
+            caller = scope["caller"] = await door.authenticate(self._db, headers)
+            if path.startswith(ADMIN_PREFIX) and caller.platform_role not in PLATFORM_ROLES[Access.OPS]:
+                # Counted first, or refusals could be used to flood the audit log.
+                await door.throttle(self._db, Lane.DEFAULT, caller, address_of(scope))
+                require(caller, Access.OPS, "admin:read")
         if "\0" in path or b"%00" in scope["query_string"]:
             raise Invalid("The URL holds a NUL character. Remove it.")
         body = await _read_body(Request(scope, receive))
@@ -71,6 +95,31 @@ class Gate:
             return pending.pop() if pending else await receive()
 
         await self._app(scope, replay, send)
+
+    async def _audit(self, scope: Scope, refusal: Refusal) -> None:
+        """What someone was not allowed to do, and sign-ins that failed."""
+        caller: Caller | None = scope.get("caller")
+        if not (
+            isinstance(refusal, Forbidden) or (isinstance(refusal, Unauthenticated) and scope.get("action"))
+        ):
+            return
+        path = scope["path"][:500].replace("\0", "")
+        in_project = caller.project_id if caller and not path.startswith(ADMIN_PREFIX) else None
+        details = {"method": scope["method"], "path": path, "code": refusal.code}
+        try:
+            async with self._db.transaction(caller.principal_id if caller else None) as tx:
+                action = scope.get("action") or "access.attempt"
+                audit.record(
+                    tx,
+                    action,
+                    refusal.target_id,
+                    in_project or None,
+                    details,
+                    address=address_of(scope),
+                    outcome="refused",
+                )
+        except UNREACHABLE as error:
+            log.warning("a refusal could not be audited", error=repr(error), **details)
 
 
 async def _read_body(request: Request) -> bytes:

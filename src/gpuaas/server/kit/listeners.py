@@ -30,7 +30,7 @@ def bind(host: str, port: int, option: str) -> socket.socket:
 
 
 @asynccontextmanager
-async def serving_http(app: "ASGIApp", listener: socket.socket) -> AsyncIterator[None]:
+async def serving_http(app: "ASGIApp", listener: socket.socket, trusted_proxies: str) -> AsyncIterator[None]:
     import uvicorn
 
     config = uvicorn.Config(
@@ -40,6 +40,7 @@ async def serving_http(app: "ASGIApp", listener: socket.socket) -> AsyncIterator
         lifespan="off",
         log_config=None,
         access_log=False,
+        forwarded_allow_ips=trusted_proxies,
         server_header=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,

@@ -5,34 +5,50 @@ mutation. FastAPI parses and documents its other parameters.
 """
 
 import inspect
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from fastapi import FastAPI, Header, Request, Response
+from fastapi import Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
+from starlette.datastructures import Headers
+from starlette.types import Scope
 
 from gpuaas.server.kit import audit, idempotency
+from gpuaas.server.kit.access import PLATFORM_ROLES, Access, Caller, require
 from gpuaas.server.kit.correlation import correlation_id
-from gpuaas.server.kit.db import Database, Transaction
+from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, NotFound, PaymentRequired, Refusal
 from gpuaas.server.kit.idempotency import Reply
-from gpuaas.wire.resources import ErrorBody
+from gpuaas.wire.resources import ErrorBody, Project
 
 PREFIX = "/api/v1/"
 ADMIN_PREFIX = f"{PREFIX}admin/"
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+_RECHECK_AFTER_SECONDS = 0.25
 _GIVEN = ("db", "tx", "caller", "request")
 _KeyHeader = Annotated[str | None, Header(min_length=1, max_length=255)]
 
 
-class Access(Enum):
-    PUBLIC = "public"
-    USER = "user"
-    ADMIN = "admin"
+class Lane(Enum):
+    """Each has a rate limit of its own."""
+
+    DEFAULT = "default"
+    FINANCIAL = "financial"
+    TERMINAL_TOKEN = "terminal_token"
+    SIGN_IN = "sign_in"
+
+
+@dataclass(frozen=True)
+class Door:
+    """What the features above supply for every request. `server/app.py` fills it in."""
+
+    authenticate: Callable[[Reader, Headers], Awaitable[Caller]]
+    throttle: Callable[[Reader, Lane, Caller | None, str], Awaitable[None]]
 
 
 class KeyRule(Enum):
@@ -42,20 +58,13 @@ class KeyRule(Enum):
 
 
 @dataclass(frozen=True)
-class Caller:
-    principal_id: str
-    is_admin: bool
-    token_id: str
-    org_id: str
-    project_id: str
-
-
-@dataclass(frozen=True)
 class Route:
     method: str
     path: str
     access: Access
     handler: Callable[..., Awaitable[Any]]
+    scope: str
+    lane: Lane
     status: int = 200
     action: str | None = None
     """The name under which a mutation is audited."""
@@ -68,20 +77,39 @@ class Routes(list[Route]):
         self.tag = tag
         self.access = access
 
-    def get(self, path: str, media_type: str | None = None) -> Callable[[Handler], Handler]:
-        return self._add("GET", path, media_type=media_type)
+    def get(
+        self, path: str, media_type: str | None = None, access: Access | None = None
+    ) -> Callable[[Handler], Handler]:
+        return self._add("GET", path, access or self.access, Lane.DEFAULT, media_type=media_type)
 
     def change(
-        self, method: str, path: str, action: str, status: int = 200, key: KeyRule = KeyRule.OPTIONAL
+        self,
+        method: str,
+        path: str,
+        action: str,
+        status: int = 200,
+        key: KeyRule = KeyRule.OPTIONAL,
+        access: Access | None = None,
+        lane: Lane = Lane.DEFAULT,
     ) -> Callable[[Handler], Handler]:
-        return self._add(method, path, action=action, status=status, key=key)
+        access = access or self.access
+        assert access is not Access.VIEWER, "a viewer changes nothing"
+        lane = Lane.FINANCIAL if key is KeyRule.REQUIRED else lane
+        return self._add(method, path, access, lane, action=action, status=status, key=key)
 
-    def _add(self, method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
+    def _add(
+        self, method: str, path: str, access: Access, lane: Lane, **options: Any
+    ) -> Callable[[Handler], Handler]:
         # The gate tells admin routes by their path, before any route is matched.
-        assert (self.access is Access.ADMIN) == (PREFIX + path).startswith(ADMIN_PREFIX)
+        assert (access in PLATFORM_ROLES) == (PREFIX + path).startswith(ADMIN_PREFIX)
+        # No token can be given the scope `admin`.
+        scope = (
+            f"{'admin' if access in PLATFORM_ROLES else self.tag}:{'read' if method == 'GET' else 'write'}"
+        )
+        lane = Lane.SIGN_IN if access is Access.PUBLIC else lane
 
         def register(handler: Handler) -> Handler:
-            self.append(Route(method, PREFIX + path, self.access, handler, **options))
+            self.append(Route(method, PREFIX + path, access, handler, scope, lane, **options))
             return handler
 
         return register
@@ -97,6 +125,7 @@ class Routes(list[Route]):
                 route.path,
                 _endpoint(route, db),
                 methods=[route.method],
+                dependencies=[Depends(_guard(route, db))],
                 status_code=route.status,
                 response_model=returns if with_reply_schemas and not route.media_type else None,
                 responses=responses,
@@ -104,7 +133,8 @@ class Routes(list[Route]):
                 name=route.handler.__name__,
                 operation_id=route.handler.__name__,
                 description=inspect.getdoc(route.handler),
-                openapi_extra={"security": []} if route.access is Access.PUBLIC else None,
+                openapi_extra={"x-access": route.access.value}
+                | ({"security": []} if route.access is Access.PUBLIC else {}),
                 response_class=Response if route.media_type else JSONResponse,
             )
 
@@ -129,6 +159,24 @@ def respond(reply: Reply) -> Response:
     return Response(reply.body, reply.status, headers, media_type="application/json")
 
 
+def address_of(scope: Scope) -> str:
+    return str(scope["client"][0]) if scope.get("client") else ""
+
+
+def _guard(route: Route, db: Database) -> Callable[[Request], Awaitable[None]]:
+    """FastAPI runs this before it validates anything."""
+
+    async def guard(request: Request) -> None:
+        caller: Caller | None = request.scope.get("caller")
+        request.scope["action"] = route.action
+        await db.process[Door].throttle(db, route.lane, caller, address_of(request.scope))
+        if route.access is not Access.PUBLIC:
+            assert caller
+            require(caller, route.access, route.scope)
+
+    return guard
+
+
 def _endpoint(route: Route, db: Database) -> Callable[..., Awaitable[Response]]:
     wanted = inspect.signature(route.handler).parameters
 
@@ -139,7 +187,11 @@ def _endpoint(route: Route, db: Database) -> Callable[..., Awaitable[Response]]:
             arguments["request"] = request
         if route.method != "GET":
             return respond(await _mutate(route, db, request, idempotency_key, arguments))
+        began = time.monotonic()
         result = await route.handler(db=db, **arguments)
+        if route.access is not Access.PUBLIC and time.monotonic() - began > _RECHECK_AFTER_SECONDS:
+            # A long poll must not tell its news to someone who has lost their access meanwhile.
+            require(await db.process[Door].authenticate(db, request.headers), route.access, route.scope)
         return result if isinstance(result, Response) else respond(Reply(200, msgspec.json.encode(result)))
 
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -200,8 +252,12 @@ async def _once(
 def _audit(tx: Transaction, route: Route, request: Request, body: BaseModel | None, result: object) -> None:
     assert route.action
     in_path = next(iter(request.path_params.values()), None)
-    target = getattr(result, "id", None) or getattr(result, "name", None) or in_path
+    target = next(filter(None, (getattr(result, name, None) for name in ("id", "user_id", "name"))), in_path)
     details = {**request.query_params, **request.path_params}
     if body:
         details |= body.model_dump(mode="json", exclude_unset=True)
-    audit.record(tx, route.action, target, getattr(result, "project_id", None), details)
+    in_project = (
+        request.scope["caller"].project_id if route.access in (Access.MEMBER, Access.MANAGER) else None
+    )
+    project_id = result.id if isinstance(result, Project) else getattr(result, "project_id", in_project)
+    audit.record(tx, route.action, target, project_id, details, address=address_of(request.scope))

@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from gpuaas.wire.problem import Problem
 
 
-def generate_key() -> str:
-    return f"k1:{base64.b64encode(os.urandom(32)).decode()}"
+def generate_key(name: str = "k1") -> str:
+    return f"{name}:{base64.b64encode(os.urandom(32)).decode()}"
 
 
 class Keyring:
@@ -19,6 +19,9 @@ class Keyring:
 
     def __init__(self, keys: str) -> None:
         self._keys = dict(_parse(entry) for entry in keys.split(","))
+        if len(self._keys) <= keys.count(","):
+            raise Problem("Two secret keys have one name. Give the new key a name of its own, such as k2.")
+        self.name = next(iter(self._keys)).decode()
 
     def seal(self, purpose: str, secret: bytes) -> bytes:
         """`purpose` is authenticated, so that a sealed value cannot be moved to another use."""
@@ -33,7 +36,7 @@ class Keyring:
         except (KeyError, InvalidTag):
             raise Problem(
                 f"The secret key does not open this database's secrets, which were sealed under "
-                f"'{name.decode()}'. Start with the key that the database was first used with."
+                f"'{name.decode(errors='replace')}'. Start with the key that the database was first used with."
             ) from None
 
 

@@ -4,9 +4,17 @@ import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 
 from gpuaas.wire.problem import Problem
 
@@ -32,6 +40,22 @@ class Settings(BaseModel):
     database_connections: int = Field(10, ge=2, le=1000)
     heartbeat_seconds: float = Field(10, ge=0.1, le=300)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _ANY_CASE] = "info"
+    trusted_proxies: str = "127.0.0.1,::1"
+    valkey_url: str = Field("", pattern=r"^(valkey(s|\+unix)?://.+)?$", repr=False)
+    local_sign_in: bool = True
+    oidc_issuer: str = Field("", pattern=r"^(https://.+|http://(localhost|127\.0\.0\.1|\[::1\])([:/].*)?)?$")
+    oidc_client_id: str = ""
+    oidc_client_secret: str = Field("", repr=False)
+    oidc_scopes: str = ""
+    oidc_groups_claim: str = "groups"
+
+    @model_validator(mode="after")
+    def _someone_can_sign_in(self) -> Self:
+        if bool(self.oidc_issuer) != bool(self.oidc_client_id):
+            raise Problem("Single sign-on needs both oidc_issuer and oidc_client_id.")
+        if not (self.local_sign_in or self.oidc_issuer):
+            raise Problem("With local_sign_in off, nobody could sign in. Set oidc_issuer too.")
+        return self
 
     def required_database_url(self) -> str:
         if not self.database_url.startswith(("postgresql://", "postgres://")):

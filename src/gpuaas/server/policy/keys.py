@@ -1,10 +1,11 @@
 """Every policy key, with its type, bounds and default."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from gpuaas.wire.money import to_micros
 from gpuaas.wire.requests import MAX_DURATION_SECONDS
@@ -27,6 +28,13 @@ class Key(Generic[T]):
     description: str
     global_only: bool = False
     enforced: bool = True
+    stricter: Literal["lower", "higher"] | None = None
+    """Which way a tenant may move it, if at all."""
+
+    def is_stricter(self, value: Any, than: Any) -> bool:
+        """Null is no limit."""
+        mine, other = (math.inf if each is None else each for each in (value, than))
+        return bool(mine < other if self.stricter == "lower" else mine > other)
 
 
 def _whole(low: int, high: int) -> Kind[int]:
@@ -51,19 +59,39 @@ BILLING_WINDOW = Key(
     "billing.window_seconds", _whole(10, 3600), 60, "How often running charges are updated", global_only=True
 )
 MINIMUM_RUNWAY = Key(
-    "billing.minimum_runway_seconds", _whole(0, 86400), 60, "How much time must be affordable to start"
+    "billing.minimum_runway_seconds",
+    _whole(0, 86400),
+    60,
+    "How much time must be affordable to start",
+    stricter="higher",
 )
 MAX_CONCURRENT = Key(
-    "allocation.max_concurrent_per_user", _whole(0, 1_000_000), 50, "Allocations that a user runs at once"
+    "allocation.max_concurrent_per_user",
+    _whole(0, 1_000_000),
+    50,
+    "Allocations that a user runs at once",
+    stricter="lower",
 )
 MAX_QUEUED = Key(
-    "allocation.max_queued_per_user", _whole(0, 1_000_000), 1000, "Allocations that a user has waiting"
+    "allocation.max_queued_per_user",
+    _whole(0, 1_000_000),
+    1000,
+    "Allocations that a user has waiting",
+    stricter="lower",
 )
 MAX_DURATION = Key(
-    "allocation.max_duration_seconds", _or_null(_SECONDS), None, "The longest, and the default, duration"
+    "allocation.max_duration_seconds",
+    _or_null(_SECONDS),
+    None,
+    "The longest, and the default, duration",
+    stricter="lower",
 )
 QUEUE_TIMEOUT = Key(
-    "allocation.queue_timeout_seconds", _SECONDS, 604800, "How long an allocation waits for capacity"
+    "allocation.queue_timeout_seconds",
+    _SECONDS,
+    604800,
+    "How long an allocation waits for capacity",
+    stricter="lower",
 )
 START_TIMEOUT = Key(
     "allocation.start_timeout_seconds", _whole(10, 86400), 600, "How long a node has to confirm a start"
@@ -79,6 +107,54 @@ NODE_LOST_AFTER = Key(
     global_only=True,
 )
 
+API_RATE = Key("rate_limit.api_requests_per_minute", _COUNT, 1200, "Requests by one principal")
+FINANCIAL_RATE = Key("rate_limit.financial_requests_per_minute", _COUNT, 30, "Requests that move money")
+TERMINAL_TOKEN_RATE = Key(
+    "rate_limit.terminal_token_requests_per_minute",
+    _COUNT,
+    10,
+    "Requests for terminal tokens",
+    enforced=False,
+)
+SIGN_IN_RATE = Key(
+    "rate_limit.sign_in_requests_per_minute",
+    _COUNT,
+    600,
+    "Sign-in requests from one address",
+    global_only=True,
+)
+PASSWORD_RATE = Key(
+    "rate_limit.password_attempts_per_minute",
+    _COUNT,
+    10,
+    "Wrong passwords for one username",
+    global_only=True,
+)
+ACCESS_TOKEN_LIFETIME = Key(
+    "auth.access_token_seconds",
+    _whole(60, 30 * 86400),
+    3600,
+    "How often a sign-in is refreshed",
+    global_only=True,
+)
+SESSION_LIFETIME = Key(
+    "auth.session_seconds", _whole(60, 366 * 86400), 30 * 86400, "The longest sign-in", global_only=True
+)
+PERSONAL_ORGS = Key(
+    "tenancy.personal_orgs",
+    _SWITCH,
+    True,
+    "Whether users get, and can make, orgs of their own",
+    global_only=True,
+)
+AUDIT_RETENTION = Key(
+    "audit.retention_days",
+    _whole(1, 36600),
+    365,
+    "How long audit entries are kept, at least",
+    global_only=True,
+)
+
 _RESERVED: list[Key[Any]] = [
     Key("billing.low_balance_threshold", _MONEY, "5.00", "The balance at which an org is warned"),
     Key("billing.minimum_deposit", _MONEY, "10.00", "The smallest card top-up"),
@@ -89,25 +165,10 @@ _RESERVED: list[Key[Any]] = [
     Key("allocation.isolation_model", _ISOLATION, "user-revoke", "How bare metal is cleaned"),
     Key("reservation.max_duration_seconds", _SECONDS, 604800, "The longest booking"),
     Key("reservation.horizon_days", _whole(1, 3660), 366, "How far ahead a booking can start"),
-    Key("rate_limit.api_requests_per_minute", _COUNT, 1200, "Requests by one principal"),
-    Key("rate_limit.financial_requests_per_minute", _COUNT, 30, "Requests that move money"),
-    Key("rate_limit.terminal_token_requests_per_minute", _COUNT, 10, "Requests for terminal tokens"),
     Key("terminal.session_max_ttl_seconds", _SECONDS, 14400, "The longest terminal session"),
     Key("terminal.recording", _SWITCH, True, "Whether terminals are recorded"),
-    Key("audit.retention_days", _whole(1, 36600), 365, "How long audit entries are kept", global_only=True),
 ]
 """Names of the public interface whose values are checked and stored, but that no feature reads yet."""
 
-_ALL: list[Key[Any]] = [
-    BILLING_WINDOW,
-    MINIMUM_RUNWAY,
-    MAX_CONCURRENT,
-    MAX_QUEUED,
-    MAX_DURATION,
-    QUEUE_TIMEOUT,
-    START_TIMEOUT,
-    RELEASE_TIMEOUT,
-    NODE_LOST_AFTER,
-    *(replace(key, enforced=False) for key in _RESERVED),
-]
-KEYS = {key.name: key for key in _ALL}
+_ALL: list[Key[Any]] = [value for value in dict(globals()).values() if isinstance(value, Key)]
+KEYS = {key.name: key for key in (*_ALL, *(replace(key, enforced=False) for key in _RESERVED))}

@@ -3,10 +3,23 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.scheduling.placement import Hold, Need, Node, Resources, Slot
 
+
+class Market(NamedTuple):
+    """Those who compete for the same nodes. All orgs for which no node is kept are one, with an empty id."""
+
+    sku: str
+    org_id: str
+
+
+KEPT_ORG = """CASE WHEN org_id = ANY(ARRAY(SELECT unnest(org_ids) FROM nodes WHERE org_ids <> '{}'))
+                  THEN org_id::text ELSE '' END"""
+"""SQL for the market's org, given a row with an `org_id`."""
+_SERVES = "(n.org_ids = '{{}}' OR {} = ANY(n.org_ids::text[]))"
 _SHORTLIST = 16
 _SOUND = "s.kind = k.slot_kind AND s.status IN ('available', 'in_use', 'cleanup_blocked')"
 
@@ -34,8 +47,10 @@ _BEST = f"""
         FROM sku_nodes m JOIN skus k ON k.name = m.sku JOIN nodes n ON n.id = m.node_id,
             LATERAL (SELECT count(*) AS sound, count(*) FILTER (WHERE s.status = 'available') AS free
                      FROM slot_states s WHERE s.node_id = n.id AND {_SOUND}) g,
-            LATERAL (SELECT EXISTS (SELECT FROM sku_nodes WHERE node_id = n.id AND sku = ANY($4)) AS awaited) a
-        WHERE k.name = $1
+            LATERAL (SELECT EXISTS (
+                SELECT FROM unnest($4::text[], $7::text[]) w (sku, org_id) JOIN sku_nodes USING (sku)
+                WHERE node_id = n.id AND {_SERVES.format("w.org_id")}) AS awaited) a
+        WHERE k.name = $1 AND {_SERVES.format("$6")}
         ORDER BY promising DESC, g.sound >= $3 DESC, n.status = 'active' DESC, g.free, n.id LIMIT $5
     )
     SELECT {_COLUMNS}, l.awaited, l.promising FROM shortlist l JOIN nodes n USING (id), skus k WHERE k.name = $1"""
@@ -50,22 +65,30 @@ class Shortlist:
     """Each has enough GPUs free, so others that have may be left out."""
 
 
-async def shortlist(db: Reader, sku: str, need: Need, awaited_skus: Collection[str]) -> Shortlist:
-    rows = await db.rows(_BEST, sku, need.start, need.gpus, list(awaited_skus), _SHORTLIST)
+async def _best(
+    db: Reader, market: Market, need: Need, awaited: Collection[Market], limit: int | None
+) -> list[Row]:
+    skus, org_ids = [each.sku for each in awaited], [each.org_id for each in awaited]
+    return await db.rows(_BEST, market.sku, need.start, need.gpus, skus, limit, market.org_id, org_ids)
+
+
+async def shortlist(db: Reader, market: Market, need: Need, awaited: Collection[Market]) -> Shortlist:
+    rows = await _best(db, market, need, awaited, _SHORTLIST)
     return Shortlist(list(map(_node, rows)), len(rows) < _SHORTLIST, all(row["promising"] for row in rows))
 
 
-async def everything(db: Reader, sku: str, need: Need, awaited_skus: Collection[str]) -> list[Node]:
-    return list(map(_node, await db.rows(_BEST, sku, need.start, need.gpus, list(awaited_skus), None)))
+async def everything(db: Reader, market: Market, need: Need, awaited: Collection[Market]) -> list[Node]:
+    return list(map(_node, await _best(db, market, need, awaited, None)))
 
 
-async def one_node(db: Reader, sku: str, need: Need, node_id: str) -> Node:
-    return _node(
-        await db.one(
-            f"SELECT {_COLUMNS}, false AS awaited FROM nodes n, skus k WHERE k.name = $1 AND n.id = $3",
-            *(sku, need.start, node_id),
-        )
+async def one_node(db: Reader, market: Market, need: Need, node_id: str) -> Node | None:
+    """None if it no longer serves the market."""
+    row = await db.row(
+        f"""SELECT {_COLUMNS}, false AS awaited FROM nodes n, skus k
+            WHERE k.name = $1 AND n.id = $3 AND n.labels @> k.node_labels AND {_SERVES.format("$4")}""",
+        *(market.sku, need.start, node_id, market.org_id),
     )
+    return _node(row) if row else None
 
 
 def _node(row: Row) -> Node:
