@@ -12,7 +12,7 @@ run: .venv/.synced
 	@exec $(BIN)/gpuaas up $(ARGS)
 
 test: .venv/.synced
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.synced
 	$(BIN)/ruff check .

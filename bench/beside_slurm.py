@@ -78,6 +78,7 @@ def cloud(folder):
 def signed_in_tenant(admin):
     password = secrets.token_hex()
     admin.admin.users.create("bench", password)
+    admin.admin.policies.set("rate_limit.api_requests_per_minute", 10**9)
     admin.admin.users.credit("bench", "100.00", "Benchmark")
     return admin.auth.login("bench", password).access_token
 

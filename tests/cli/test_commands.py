@@ -2,6 +2,7 @@ import csv
 import hashlib
 import io
 import signal
+import socket
 from subprocess import PIPE
 
 import pytest
@@ -82,6 +83,7 @@ def test_a_detached_job_is_followed_by_its_id_and_ends_at_its_time(admin):
         ("admin users credit admin 1,000 --reason x", 1, "not an amount"),
         ("admin policies set billing.window_seconds 5", 1, "from 10 to 3600"),
         ("agent join --server 127.0.0.1:1 --token cut-off", 1, "not a whole join token"),
+        ("auth login --url 127.0.0.1:1", 3, "Begin it with"),
         ("server --role web", 1, "no role 'web'"),
         ("db migrate", 1, "GPUAAS_DATABASE_URL"),
         ("alocations", 1, "allocations"),
@@ -198,3 +200,44 @@ def test_selftest_needs_no_server(admin, stranger):
     assert {"sandbox", "files", "network"} <= {
         check["name"] for check in checks if check["result"] == "passed"
     }
+
+
+def test_a_run_can_be_interrupted_while_the_server_does_not_answer(stranger):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        env = {"GPUAAS_URL": f"http://127.0.0.1:{silent.getsockname()[1]}", "GPUAAS_TOKEN": "x"}
+        process = stranger.start("run", "true", env=env)
+        with silent.accept()[0]:
+            process.terminate()
+            assert process.wait(25) == 143
+    assert "gpuaas allocations list" in process.said()
+
+
+def test_a_team_is_set_up_with_invitations_a_service_account_and_limits(admin, stranger):
+    admin.run("admin", "users", "create", "carol", stdin="carol's password\n")
+    stranger.run("auth", "login", "--url", admin.client().url, stdin="carol\ncarol's password\n")
+    org = admin.json("orgs", "create", "Lab")
+    project = admin.json("projects", "create", "robots", "--org", org["id"])
+    stranger.run(
+        *admin.run("projects", "invitations", "create", "robots", "--role", "Viewer").stdout.split()[1:]
+    )
+    stranger.run("projects", "use", "robots")
+    assert "yours is viewer" in stranger.run("run", "true", code=3).stderr
+    admin.run("projects", "members", "set", "robots", "carol", "admin")
+
+    stranger.run("projects", "service-accounts", "create", "ci")
+    token = stranger.json(
+        "auth", "tokens", "create", "jobs", "--service-account", "ci", "--scope", "catalog:read"
+    )
+    token = stranger.json("auth", "tokens", "rotate", token["id"], "--service-account", "ci")
+    assert "local" in stranger.run("catalog", "list", env={"GPUAAS_TOKEN": token["token"]}).stdout
+    key = "allocation.max_concurrent_per_user"
+    stranger.run("projects", "policies", "set", key, "2")
+    assert admin.json("admin", "policies", "explain", key, "--project", project["id"])["set_by"] == "tenant"
+    assert [entry["actor_name"] for entry in stranger.json("projects", "audit", "--refused")] == ["carol"]
+
+    mapping = admin.json("admin", "sso", "groups", "map", "/robots", "--project", project["id"])
+    admin.run("admin", "sso", "groups", "unmap", mapping["id"])
+    assert admin.json("admin", "skus", "update", "local", "--for-org", org["id"])["org_ids"] == [org["id"]]
+    assert admin.json("admin", "skus", "update", "local", "--for-org", "all")["org_ids"] == []
+    admin.run("admin", "users", "update", "carol", "--disable")
+    stranger.run("auth", "whoami", code=3)

@@ -59,7 +59,11 @@ async def test_a_first_start_makes_what_is_promised_and_a_second_finds_it(shell)
     assert "Traceback" not in up.said() + (shell.data_dir / "server.log").read_text()
 
     (shell.data_dir / "admin.env").unlink()
-    assert "first job" not in shell.up("--fake-gpus", "2").said()
+    key = (shell.data_dir / "secret.key").rename(shell.home / "key").read_text()
+    assert "secret.key is missing" in shell.run("up", "--port", "0", code=1).stderr
+    (shell.home / "key").rename(shell.data_dir / "secret.key")
+    assert "first job" not in shell.up("--fake-gpus", "2", "--rotate-key").said()
+    assert key not in (shell.data_dir / "secret.key").read_text()
     assert shell.json("billing", "balance") == balance
     assert read_env_file(shell.data_dir / "admin.env")["GPUAAS_TOKEN"] == variables["GPUAAS_TOKEN"]
 
@@ -90,10 +94,15 @@ def test_a_gpu_tool_that_hangs_is_named_and_cpus_are_sold_meanwhile(shell, tmp_p
         ([0], "0.10")
     ]
     assert int(shell.run("run", "--", "nproc").stdout) >= 1
+    assert [entry["kind"] for entry in shell.json("billing", "ledger")] == ["charge", "charge", "credit"]
     assert "CPUs only" in shell.run("run", "--gpus", "1", "--", "true", code=1).stderr
 
 
-def test_a_port_in_use_is_named_and_nothing_is_made(shell):
+def test_a_port_in_use_or_a_misspelt_setting_is_named_and_nothing_is_made(shell):
+    assert (
+        "Did you mean currency"
+        in shell.run("up", "--port", "0", env={"GPUAAS_CURENCY": "EUR"}, code=1).stderr
+    )
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"Port {port} is in use" in shell.run("up", "--port", port, "--agent-port", "0", code=1).stderr

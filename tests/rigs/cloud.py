@@ -1,6 +1,7 @@
 """A server in the test's own process, on real PostgreSQL, with real agents and a clock that the test moves."""
 
 import asyncio
+import copy
 import inspect
 import socket
 import time
@@ -53,11 +54,17 @@ async def until(read, equals=True):
 class Api:
     """HTTP as one user. `get` and `post` expect success; `send` and `refused` show what came back."""
 
-    def __init__(self, cloud, token=None, user=None):
-        self._cloud, self.token, self.user = cloud, token, user
+    def __init__(self, cloud, token=None, user=None, project=None):
+        self._cloud, self.token, self.user, self._project = cloud, token, user, project
+
+    def at(self, replica):
+        return Api(replica, self.token, self.user, self._project)
+
+    def within(self, project_id):
+        return Api(self._cloud, self.token, self.user, project_id)
 
     async def send(self, method, path, body=None, *, key=None, headers=None, **options):
-        headers = dict(headers or {})
+        headers = ({"X-Project-ID": self._project} if self._project else {}) | (headers or {})
         if self.token:
             headers["Authorization"] = f"Bearer {self.token}"
         if key:
@@ -155,7 +162,7 @@ class Node:
     async def stop_agent(self):
         if self.agent:
             self.agent.cancel()
-            with suppress(asyncio.CancelledError, identity.Refused):
+            with suppress(asyncio.CancelledError, identity.Refused, identity.Displaced):
                 await self.agent
 
     async def disconnect(self):
@@ -175,7 +182,8 @@ class Cloud:
         self.clock = StoppedClock()
         self.settings = Settings(database_url=database_url, secret_key=sealing.generate_key(), **settings)
         self.nodes = []
-        self._ports = (0, 0)
+        self._replicas = AsyncExitStack()
+        self.ports = (0, 0)
         self._running = AsyncExitStack()
 
     async def open(self):
@@ -190,12 +198,23 @@ class Cloud:
 
     async def start(self):
         listeners = [
-            self._running.enter_context(socket.create_server(("127.0.0.1", port))) for port in self._ports
+            self._running.enter_context(socket.create_server(("127.0.0.1", port))) for port in self.ports
         ]
-        self._ports = [listener.getsockname()[1] for listener in listeners]
-        self.url = f"http://127.0.0.1:{self._ports[0]}"
+        self.ports = [listener.getsockname()[1] for listener in listeners]
+        self.url = f"http://127.0.0.1:{self.ports[0]}"
         serving = app.running(self.settings, app.ROLES, app.Listeners(*listeners), self.clock)
         self.db = await self._running.enter_async_context(serving)
+
+    async def replica(self, **settings):
+        """Another API process on the same database. Use it as `api.at(replica)`."""
+        other = copy.copy(self)
+        listener = self._replicas.enter_context(socket.create_server(("127.0.0.1", 0)))
+        other.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        serving = app.running(
+            self.settings.model_copy(update=settings), ["api"], app.Listeners(listener, None), self.clock
+        )
+        other.db = await self._replicas.enter_async_context(serving)
+        return other
 
     async def stop(self):
         await self._running.aclose()
@@ -207,6 +226,7 @@ class Cloud:
     async def close(self):
         for node in self.nodes:
             await node.stop_agent()
+        await self._replicas.aclose()
         await self.stop()
 
     async def new_user(self, name, *, role="user", credit="100.00"):
@@ -217,6 +237,16 @@ class Cloud:
         if credit:
             await self.credit(api, credit)
         return api
+
+    async def new_member(self, name, role, project=None, org=None):
+        """Someone who works in alice's project, by a role in it or in its org."""
+        person, project = (
+            await self.new_user(name, credit=None),
+            project or self.alice.user.default_project_id,
+        )
+        where = f"orgs/{org}" if org else f"projects/{project}"
+        await self.admin.ok("PUT", f"admin/{where}/members/{name}", {"role": role})
+        return person.within(project)
 
     async def credit(self, api, amount):
         body = {"amount": amount, "reason": "test"}

@@ -30,6 +30,12 @@ class Refused(Problem):
     exit_code = 3
 
 
+class Displaced(Problem):
+    """Dialling again would only have two agents end each other's work in turn."""
+
+    exit_code = 5
+
+
 class Identity(msgspec.Struct, frozen=True, kw_only=True):
     node_id: str
     server: str
@@ -79,6 +85,8 @@ async def join(state_dir: Path, server: str, token: JoinToken) -> Identity:
     if not pending.exists():
         write_private(pending, os.urandom(32))
     private_key = pending.read_bytes()
+    if not (mark := state_dir / "installation").exists():
+        write_private(mark, os.urandom(16).hex().encode())
     try:
         async with asyncio.timeout(30), dial(server, "/ca", _trusting(None)) as connection:
             ca = await connection.recv(decode=False)
@@ -86,7 +94,7 @@ async def join(state_dir: Path, server: str, token: JoinToken) -> Identity:
             raise Problem(
                 f"{server} is not the server that made this token: its CA differs. Check the address."
             )
-        credentials = await _prove(server, "/join", ca, token.secret, private_key)
+        credentials = await _prove(server, "/join", ca, token.secret, private_key, mark.read_text())
     except (*NETWORK_FAULTS, ValueError) as error:
         raise NoAnswer(
             f"Cannot join through {server}: {error or 'no answer'}. "
@@ -123,15 +131,23 @@ async def dial(server: str, path: str, tls: ssl.SSLContext) -> AsyncIterator[Cli
         except ConnectionClosed as closed:
             if closed.rcvd and closed.rcvd.code == protocol.REFUSED:
                 raise Refused(closed.rcvd.reason) from None
+            if closed.rcvd and closed.rcvd.code == protocol.SUPERSEDED:
+                raise Displaced(
+                    "Another agent has connected as this node, so this one stops. If a machine was cloned, give "
+                    "each copy a node of its own, with `gpuaas agent join --replace`."
+                ) from None
             raise
 
 
-async def _prove(server: str, path: str, ca: bytes, claim: str, private_key: bytes) -> Credentials:
+async def _prove(
+    server: str, path: str, ca: bytes, claim: str, private_key: bytes, installation: str = ""
+) -> Credentials:
     key = Ed25519PrivateKey.from_private_bytes(private_key)
     async with asyncio.timeout(30), dial(server, path, _trusting(ca)) as connection:
         challenge = msgspec.msgpack.decode(await connection.recv(decode=False), type=Challenge)
         proof = KeyProof(
             claim=claim,
+            installation=installation,
             public_key=key.public_key().public_bytes_raw(),
             signature=key.sign(challenge.text_to_sign()),
         )

@@ -21,6 +21,7 @@ from gpuaas.agent.runner import Runner
 from gpuaas.wire import protocol
 from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.lifetimes import first_to_end
+from gpuaas.wire.problem import Problem
 from gpuaas.wire.protocol import Hardware, Heartbeat, Hello, NodeMessage, ServerMessage, TaskRefused, Welcome
 from gpuaas.wire.tasks import Probe, StartWorkload, StopWorkload
 
@@ -56,8 +57,8 @@ class Agent:
                 tasks.create_task(self._watch_hardware())
                 await runner.recover()
                 await self._stay_connected(runner)
-        except* Refused as refused:
-            raise refused.exceptions[0] from None
+        except* Problem as problems:
+            raise problems.exceptions[0] from None
 
     def _send(self, message: NodeMessage) -> None:
         """Dropped while there is no connection: the next one starts with a report of everything."""

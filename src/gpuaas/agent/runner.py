@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import structlog
@@ -26,6 +27,8 @@ log = structlog.get_logger()
 _REMEMBER_SECONDS = 600
 """Well past the life of any task's signature."""
 _NOTE_EVERY_SECONDS = 10
+_RETRY_SECONDS = 5
+T = TypeVar("T")
 
 
 @dataclass
@@ -94,7 +97,10 @@ class Runner:
         run = self._runs.get(workload_id)
         if run and run.end and run.end.leftover is None:
             if run.workload:
-                run.workload.forget()
+                try:
+                    run.workload.forget()
+                except OSError as error:
+                    log.warning("a workload's record is left", workload_id=run.id, error=str(error))
             del self._runs[workload_id]
             self._settled_at[workload_id] = time.monotonic()
 
@@ -134,7 +140,7 @@ class Runner:
         run.shipper = Shipper(workload, self._send)
         shipping = self._tasks.create_task(run.shipper.run())
         stopping = self._tasks.create_task(self._stop_when_due(run, workload))
-        end = self._outcome(workload, await workload.wait())
+        end = self._outcome(workload, await _persistently(workload.wait))
         run.ran_seconds = end.ran_seconds
         stopping.cancel()
         run.shipper.finish()
@@ -154,7 +160,7 @@ class Runner:
         with suppress(TimeoutError):
             async with asyncio.timeout(limit and limit - workload.age_seconds()):
                 await run.stop_asked.wait()
-        await workload.stop(run.grace_seconds)
+        await _persistently(lambda: workload.stop(run.grace_seconds))
 
     def _outcome(self, workload: Workload, exit: Exit) -> Ended:
         ran_seconds = self._ages.get(workload.id, 0) if exit.ran_seconds is None else exit.ran_seconds
@@ -193,10 +199,20 @@ class Runner:
             self._settled_at = {key: at for key, at in self._settled_at.items() if at > cutoff}
 
 
+async def _persistently(step: Callable[[], Awaitable[T]]) -> T:
+    """One workload's fault, such as a lack of descriptors, must not end the agent that serves the others."""
+    while True:
+        try:
+            return await step()
+        except OSError as error:
+            log.warning("a workload cannot be followed", error=str(error))
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
 async def _clean(workload: Workload) -> str | None:
     try:
         await workload.clean()
-    except CleanupFailed as failure:
+    except (CleanupFailed, OSError) as failure:
         log.warning("clean-up failed", workload_id=workload.id, cause=str(failure))
         return str(failure)
     return None

@@ -6,10 +6,13 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+import structlog
+
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.wire.protocol import Output
 from gpuaas.wire.workloads import LOG_LIMIT_BYTES
 
+log = structlog.get_logger()
 _CHUNK_BYTES = 256 * 1024
 _TAIL_BYTES = 16 * 1024
 _FREE_EVERY_BYTES = 8 * 1024 * 1024
@@ -41,6 +44,13 @@ class Shipper:
 
     async def run(self) -> tuple[int, bytes]:
         """Until all is stored but a short tail, which goes with the report of the end. Returns that, and its offset."""
+        try:
+            return await self._ship()
+        except OSError as error:
+            log.warning("output is lost", workload_id=self._workload.id, error=str(error))
+            return 0, b""
+
+    async def _ship(self) -> tuple[int, bytes]:
         with self._workload.output.open("r+b", buffering=0) as file:
             pause = _QUICKEST_SECONDS
             while True:

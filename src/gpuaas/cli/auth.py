@@ -3,27 +3,39 @@ from typing import Annotated
 
 import typer
 
-from gpuaas.cli import arguments
-from gpuaas.cli.output import Format, Output, columns, note, show, show_all
+from gpuaas.cli import arguments, tokens
+from gpuaas.cli.output import Format, Output, note, show
 from gpuaas.cli.session import session
-from gpuaas.sdk import ApiError
-from gpuaas.sdk._credentials import Credentials, login_file, save_login, saved_login
+from gpuaas.sdk import ApiError, Client
+from gpuaas.sdk._credentials import login_file, save_login, saved_login
 
 app = typer.Typer(name="auth", help="Signing in, and API tokens.", no_args_is_help=True)
-tokens = typer.Typer(name="tokens", help="Tokens for scripts.", no_args_is_help=True)
-app.add_typer(tokens)
+app.add_typer(tokens.app)
 
 
 @app.command()
 def login(
-    username: Annotated[str, typer.Option("--username", "-u", prompt=True)],
     url: Annotated[str | None, typer.Option(help="The server. Without it, the one in use.")] = None,
+    username: Annotated[str | None, typer.Option("--username", "-u", help="Sign in with a password.")] = None,
+    browser: Annotated[
+        bool, typer.Option("--browser", help="Use this machine's browser, not a code.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Where the browser comes back to.")] = 0,
 ) -> None:
-    """Sign in, and save the sign-in. The password is asked for, or read from standard input."""
+    """Sign in, and save the sign-in.
+
+    It uses single sign-on where the cloud has it. A password is asked for, or read from standard input.
+    """
     with session(url) as client:
-        token = client.auth.login(username, arguments.password()).access_token
-    save_login(Credentials(client.url, token, None))
-    note(f"Signed in to {client.url} as {username}.")
+        if username is None and (browser or client.auth.methods().oidc):
+            from gpuaas.cli.sign_on import sign_on
+
+            signed_in = sign_on(client, browser=browser, port=port)
+        else:
+            signed_in = client.auth.login(username or typer.prompt("Username"), arguments.password())
+    save_login(client.url, signed_in)
+    with session(client.url, signed_in.access_token) as client:
+        note(f"Signed in to {client.url} as {client.auth.me().username}.")
     if overriding := [
         name for name in ("GPUAAS_URL", "GPUAAS_TOKEN", "GPUAAS_PROJECT") if os.environ.get(name)
     ]:
@@ -34,15 +46,21 @@ def login(
 def logout() -> None:
     """End the saved sign-in."""
     saved = saved_login()
-    login_file().unlink(missing_ok=True)
-    if saved.token:
-        with session(saved.url, saved.token) as client:
-            try:
-                client.auth.logout()
-            except ApiError as error:
-                if error.status != 401:
-                    raise
+    try:
+        if saved.token:
+            with session(saved.url, saved.token) as client:
+                _log_out(client)
+    finally:
+        login_file().unlink(missing_ok=True)
     note("Signed out." if saved.token else "There was no saved sign-in.")
+
+
+def _log_out(client: Client) -> None:
+    try:
+        client.auth.logout()
+    except ApiError as error:
+        if error.status != 401:
+            raise
 
 
 @app.command()
@@ -62,29 +80,21 @@ def password() -> None:
     note("The password is changed.")
 
 
-@tokens.command("list")
-def list_(output: Output = Format.TABLE) -> None:
-    """Your tokens and sign-ins."""
+@app.command()
+def email(address: Annotated[str, typer.Argument(help="An empty one removes it.")]) -> None:
+    """Say where to mail you."""
     with session() as client:
-        show_all(client.tokens.list(), output, columns("id", "name", "created_at", "expires_at"))
+        note(f"Your address is now {client.auth.update_me(email=address.strip()).email or 'unset'}.")
 
 
-@tokens.command()
-def create(
-    name: str,
-    lifetime: Annotated[
-        int | None, typer.Option("--for", parser=arguments.seconds, metavar="TIME", help="As in 90d.")
-    ] = None,
-    output: Output = Format.TABLE,
-) -> None:
-    """Make a token. It is shown only this once."""
+@app.command()
+def accept(token: Annotated[str, typer.Argument(help="From an invitation.")]) -> None:
+    """Join an org or a project."""
     with session() as client:
-        show(client.tokens.create(name, expires_in=lifetime), output)
-
-
-@tokens.command()
-def revoke(id: str) -> None:
-    """End a token at once."""
-    with session() as client:
-        client.tokens.revoke(id)
-    note("The token is revoked.")
+        member = client.auth.accept_invitation(token)
+        where = (
+            client.projects.get(member.project_id) if member.project_id else client.orgs.get(member.org_id)
+        )
+    note(
+        f"Your role in {where.name} is {member.role}. See `gpuaas projects list`, and `gpuaas projects use`."
+    )

@@ -32,3 +32,20 @@ def create_admin(username: str, config: Config = None) -> None:
     settings = load_settings(os.environ, config)
     asyncio.run(create_admin(settings, username, arguments.password(twice=True)))
     note(f"Made {username}. Sign in with `gpuaas auth login --url URL --username {username}`.")
+
+
+@app.command()
+def rotate_key(config: Config = None) -> None:
+    """Seal every secret under the first key of GPUAAS_SECRET_KEY, so that the others can be thrown away."""
+    import asyncio
+
+    from gpuaas.server.app import connected
+    from gpuaas.server.kit.resealing import reseal
+    from gpuaas.server.kit.settings import load_settings
+
+    async def rotate() -> None:
+        async with connected(load_settings(os.environ, config)) as db:
+            moved = sum((await reseal(db)).values())
+            note(f"Moved {moved} secrets. All are now sealed under '{db.process.keyring.name}'.")
+
+    asyncio.run(rotate())

@@ -17,6 +17,7 @@ from gpuaas.sdk import Allocation, ApiError, Client, GpuaasError
 app = typer.Typer()
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NO_EXIT_CODE = 2
+_ANSWER_SECONDS, _WINDING_UP_SECONDS = 3, 20
 
 
 @app.command(context_settings=allocations.COMMAND_COMES_LAST)
@@ -38,8 +39,7 @@ def run(
     the command and the charge.
     """
     with session() as client:
-        # Held back until there is an id to release, or an interrupt would leave a job running that nobody knows of.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
+        interruptions = _Interruptions(client)
         job = client.allocations.create(
             sku=sku,
             gpus=gpus,
@@ -49,26 +49,48 @@ def run(
             duration=duration,
             queue=not no_queue,
         )
-        if detach:
+        interruptions.aim_at(job)
+        if detach and not interruptions:
             print(job.id)
             note(f"{job.name} is {job.status}. Follow it with `gpuaas logs -f {job.name}`.")
         else:
-            raise typer.Exit(_attend(client, job))
+            raise typer.Exit(_attend(client, job, interruptions))
 
 
-def _attend(client: Client, job: Allocation) -> int:
-    interruptions: list[int] = []
+class _Interruptions(list[int]):
+    """The signals so far. The first releases the job, as soon as there is one; a second ends this process."""
 
-    def interrupt(number: int, _frame: object) -> None:
-        interruptions.append(number)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._job: Allocation | None = None
+        for number in _STOPPING:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._receive)
+        signal.signal(signal.SIGALRM, self._give_up)
+
+    def aim_at(self, job: Allocation) -> None:
+        self._job = job
+        if self:
+            self._release()
+
+    def _receive(self, number: int, _frame: object) -> None:
+        self.append(number)
+        signal.signal(number, signal.SIG_DFL)
+        signal.alarm(_ANSWER_SECONDS)
+        if self._job:
+            self._release()
+
+    def _release(self) -> None:
+        signal.alarm(_WINDING_UP_SECONDS)
         # Not in this thread, which may be in the middle of a request.
-        threading.Thread(target=_release, args=(client, job)).start()
+        threading.Thread(target=_release, args=(self._client, self._job), daemon=True).start()
 
-    for number in _STOPPING:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, interrupt)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
+    def _give_up(self, _number: int, _frame: object) -> None:
+        note("The job's end is not confirmed. See `gpuaas allocations list`.")
+        sys.exit(128 + self[0])
+
+
+def _attend(client: Client, job: Allocation, interruptions: list[int]) -> int:
     if job.status == "requested":
         note(f"{job.name}: {job.reason} Ctrl-C gives up.")
     try:

@@ -1,19 +1,25 @@
 """The SDK client of a command, with its errors turned into the documented exit codes."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuaas.cli.output import printable
+from gpuaas.cli.output import note, printable
 from gpuaas.sdk import ApiError, Client, GpuaasError, NotSignedIn
 from gpuaas.wire.problem import Problem
 
 _EXIT_CODES = {400: 1, 413: 1, 401: 3, 402: 3, 403: 3, 404: 4, 409: 5}
 
 
+def _pause(seconds: float) -> None:
+    note(f"The server asks for a pause. Trying again in {seconds} s.")
+    time.sleep(seconds)
+
+
 @contextmanager
 def session(url: str | None = None, token: str | None = None) -> Iterator[Client]:
     try:
-        with Client(url, token) as client:
+        with Client(url, token, pause=_pause) as client:
             yield client
     except GpuaasError as error:
         problem = Problem(printable(str(error)))

@@ -21,6 +21,9 @@ def up(
         int, typer.Option(min=0, max=64, help="Offer pretend GPUs. Commands really run.")
     ] = 0,
     simulate: Annotated[int, typer.Option(min=0, max=2000, help="Add 8-GPU nodes that run nothing.")] = 0,
+    rotate_key: Annotated[
+        bool, typer.Option("--rotate-key", help="First replace the key that seals secrets.")
+    ] = False,
 ) -> None:
     """Run the whole cloud on this machine, in the foreground."""
     from gpuaas.embedded import up
@@ -34,5 +37,6 @@ def up(
         agent_port=(port and port + 1) if agent_port is None else agent_port,
         fake_gpus=fake_gpus,
         simulate=simulate,
+        rotate_key=rotate_key,
     )
     run_until_signalled(up.up(options))

@@ -19,6 +19,7 @@ from gpuaas.server import app
 from gpuaas.server.fleet import views
 from gpuaas.server.kit import migrations, sealing
 from gpuaas.server.kit.db import Database
+from gpuaas.server.kit.resealing import reseal
 from gpuaas.server.kit.settings import Settings, load_settings
 from gpuaas.wire import logs
 from gpuaas.wire.files import write_env_file, write_private
@@ -40,6 +41,8 @@ async def start(stack: AsyncExitStack, options: Options, postgres: Postgres, par
     logs.configure(settings.log_level, data_dir / "server.log")
     await postgres.ready()
     await migrations.migrate(postgres.url)
+    if options.rotate_key or "," in settings.secret_key:
+        settings = await _rotate_key(data_dir / "secret.key", settings)
     began = datetime.now(UTC)
     listeners = app.Listeners(parts.http, parts.agents)
     db = await stack.enter_async_context(app.running(settings, app.ROLES, listeners))
@@ -67,9 +70,27 @@ async def start(stack: AsyncExitStack, options: Options, postgres: Postgres, par
 def _settings(data_dir: Path, database_url: str) -> Settings:
     key_file = data_dir / "secret.key"
     if not key_file.exists():
+        if identity.has_joined(data_dir / "agent"):
+            raise Problem(
+                f"{key_file} is missing, and the database is sealed with it. Restore it from a backup."
+            )
         write_private(key_file, sealing.generate_key().encode())
     ours = {"database_url": database_url, "secret_key": key_file.read_text()}
     return load_settings(os.environ).model_copy(update=ours)
+
+
+async def _rotate_key(key_file: Path, settings: Settings) -> Settings:
+    """The file holds both keys until all is moved, so the next start finishes a rotation that was cut short."""
+    keys = settings.secret_key.strip()
+    if "," not in keys:
+        keys = f"{sealing.generate_key(f'k{os.urandom(3).hex()}')},{keys}"
+        write_private(key_file, keys.encode())
+    async with app.connected(settings.model_copy(update={"secret_key": keys})) as db:
+        await reseal(db)
+    newest = keys.partition(",")[0]
+    write_private(key_file, newest.encode())
+    welcome.say("Secrets are sealed under a new key.")
+    return settings.model_copy(update={"secret_key": newest})
 
 
 async def _start_nodes(db: Database, options: Options, parts: Parts, since: datetime) -> str:

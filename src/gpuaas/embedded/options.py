@@ -10,3 +10,4 @@ class Options:
     agent_port: int
     fake_gpus: int
     simulate: int
+    rotate_key: bool

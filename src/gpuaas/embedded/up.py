@@ -45,7 +45,7 @@ async def up(options: Options) -> None:
 
 
 def _claim_folder_and_ports(stack: ExitStack, options: Options) -> tuple[socket.socket, socket.socket]:
-    """A folder in use is named before a port in use, and a port in use before any folder is made."""
+    """A folder in use is named before a port in use, and a port in use or a wrong setting before any folder is made."""
     data_dir = options.data_dir
     taken = (
         f"`gpuaas up` is already running on {data_dir}. Use that one, stop it, or choose another --data-dir."
@@ -56,6 +56,9 @@ def _claim_folder_and_ports(stack: ExitStack, options: Options) -> tuple[socket.
     http = stack.enter_context(bind("127.0.0.1", options.port, "--port"))
     agents = stack.enter_context(bind(options.agent_host, options.agent_port, "--agent-port"))
     if not used_before:
+        from gpuaas.server.kit.settings import load_settings
+
+        load_settings(os.environ)
         stack.enter_context(claim_folder())
     if (owner := (data_dir / "lock").stat().st_uid) != os.geteuid():
         raise Problem(f"{data_dir} was made by user {owner}. Run as that user, or choose another --data-dir.")

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from gpuaas.sdk._identity import Members, SignOn
+from gpuaas.sdk._tenant import AuditLogs
 from gpuaas.sdk._transport import Area, Transport, given, path
 from gpuaas.wire import resources as r
 
 
 class Users(Area):
-    def create(self, username: str, password: str, *, role: str = "user") -> r.User:
+    def create(self, username: str, password: str, *, role: str = "user", email: str | None = None) -> r.User:
         return self._http.change(
-            r.User, "POST", "admin/users", given(username=username, password=password, role=role)
+            r.User, "POST", "admin/users", given(username=username, password=password, role=role, email=email)
         )
 
     def get(self, user: str) -> r.User:
@@ -19,6 +21,12 @@ class Users(Area):
 
     def list(self) -> Iterator[r.User]:
         return self._http.items(r.User, "admin/users")
+
+    def update(
+        self, user: str, *, role: str | None = None, email: str | None = None, disabled: bool | None = None
+    ) -> r.User:
+        body = given(role=role, email=email, disabled=disabled)
+        return self._http.change(r.User, "PATCH", path("admin", "users", user), body)
 
     def set_password(self, user: str, password: str) -> r.User:
         return self._http.change(
@@ -39,6 +47,16 @@ class Orgs(Area):
     def list(self) -> Iterator[r.Org]:
         return self._http.items(r.Org, "admin/orgs")
 
+    def projects(self, org: str) -> Iterator[r.Project]:
+        return self._http.items(r.Project, path("admin", "orgs", org, "projects"))
+
+    def members(self, org: str) -> Members:
+        """Here, `set` also adds someone."""
+        return Members(self._http, "admin", "orgs", org)
+
+    def project_members(self, project_id: str) -> Members:
+        return Members(self._http, "admin", "projects", project_id)
+
     def balance(self, org_id: str) -> r.Balance:
         return self._http.get(r.Balance, path("admin", "orgs", org_id, "balance"))
 
@@ -53,9 +71,14 @@ class Orgs(Area):
 
 class Nodes(Area):
     def add(
-        self, name: str, *, region: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        name: str,
+        *,
+        region: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        org_ids: Sequence[str] | None = None,
     ) -> r.NodeInvitation:
-        body = given(name=name, region=region, labels=labels)
+        body = given(name=name, region=region, labels=labels, org_ids=org_ids)
         return self._http.change(r.NodeInvitation, "POST", "admin/nodes", body)
 
     def get(self, node: str) -> r.NodeDetail:
@@ -65,9 +88,14 @@ class Nodes(Area):
         return self._http.items(r.NodeDetail, "admin/nodes")
 
     def update(
-        self, node: str, *, region: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        node: str,
+        *,
+        region: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        org_ids: Sequence[str] | None = None,
     ) -> r.NodeDetail:
-        body = given(region=region, labels=labels)
+        body = given(region=region, labels=labels, org_ids=org_ids)
         return self._http.change(r.NodeDetail, "PATCH", path("admin", "nodes", node), body)
 
     def join_token(self, node: str) -> r.NodeInvitation:
@@ -105,9 +133,10 @@ class Skus(Area):
         memory_mib: int | None = None,
         node_labels: Mapping[str, str] | None = None,
         description: str | None = None,
+        org_ids: Sequence[str] | None = None,
     ) -> r.Sku:
         body = given(name=name, gpu_counts=gpu_counts, hourly_price=hourly_price, description=description)
-        body |= given(cpu_millis=cpu_millis, memory_mib=memory_mib, node_labels=node_labels)
+        body |= given(cpu_millis=cpu_millis, memory_mib=memory_mib, node_labels=node_labels, org_ids=org_ids)
         return self._http.change(r.Sku, "POST", "admin/skus", body)
 
     def list(self) -> Iterator[r.Sku]:
@@ -124,11 +153,12 @@ class Skus(Area):
         memory_mib: int | None = None,
         node_labels: Mapping[str, str] | None = None,
         description: str | None = None,
+        org_ids: Sequence[str] | None = None,
     ) -> r.Sku:
         body = given(
             enabled=enabled, gpu_counts=gpu_counts, hourly_price=hourly_price, description=description
         )
-        body |= given(cpu_millis=cpu_millis, memory_mib=memory_mib, node_labels=node_labels)
+        body |= given(cpu_millis=cpu_millis, memory_mib=memory_mib, node_labels=node_labels, org_ids=org_ids)
         return self._http.change(r.Sku, "PATCH", path("admin", "skus", name), body)
 
 
@@ -153,6 +183,12 @@ class Policies(Area):
     def list(self) -> Iterator[r.Policy]:
         return self._http.items(r.Policy, "admin/policies")
 
+    def effective(
+        self, key: str, *, org_id: str | None = None, project_id: str | None = None
+    ) -> r.EffectivePolicy:
+        route = path("admin", "policies", key, "effective")
+        return self._http.get(r.EffectivePolicy, route, org_id=org_id, project_id=project_id)
+
     def set(
         self, key: str, value: Any, *, org_id: str | None = None, project_id: str | None = None
     ) -> r.Policy:
@@ -173,12 +209,8 @@ class Admin(Area):
         self.skus = Skus(http)
         self.allocations = Allocations(http)
         self.policies = Policies(http)
-
-    def audit_logs(
-        self, *, action: str | None = None, target_id: str | None = None
-    ) -> Iterator[r.AuditEntry]:
-        """Newest first."""
-        return self._http.items(r.AuditEntry, "admin/audit-logs", action=action, target_id=target_id)
+        self.sign_on = SignOn(http)
+        self.audit_logs = AuditLogs(http, "admin/audit-logs")
 
     def events(self) -> Iterator[r.Event]:
         """Oldest first."""

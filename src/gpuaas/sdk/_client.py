@@ -1,6 +1,8 @@
+import time
+from collections.abc import Callable
 from typing import Self
 
-from gpuaas.sdk import _tenant
+from gpuaas.sdk import _identity, _tenant
 from gpuaas.sdk._admin import Admin
 from gpuaas.sdk._allocations import Allocations
 from gpuaas.sdk._credentials import Credentials, resolve
@@ -12,7 +14,8 @@ class Client:
     """A connection to one server, as one user, in one project. Threads may share it.
 
     What is not given comes from GPUAAS_URL, GPUAAS_TOKEN and GPUAAS_PROJECT, then from the saved sign-in, then
-    from `admin.env` in the default data folder.
+    from `admin.env` in the default data folder. A saved sign-in is refreshed as needed. At a rate limit, `pause` is
+    called with the seconds to wait, and the request is sent again.
     """
 
     def __init__(
@@ -22,6 +25,7 @@ class Client:
         project: str | None = None,
         *,
         timeout: float = 30,
+        pause: Callable[[float], object] = time.sleep,
     ) -> None:
         url, token, project = resolve(Credentials(url, token, project))
         if not url:
@@ -29,13 +33,18 @@ class Client:
                 "No cloud is known here. Start one with `gpuaas up`, sign in with `gpuaas auth login --url URL`, "
                 "or set GPUAAS_URL and GPUAAS_TOKEN."
             )
-        http = self._http = Transport(url, token, project, timeout)
+        if not url.lower().startswith(("http://", "https://")):
+            raise NotSignedIn(f"'{url}' is not a server's URL. Begin it with https:// or http://.")
+        http = self._http = Transport(url, token, project, timeout, pause)
         self.url = http.url
         self.allocations = Allocations(http)
-        self.auth = _tenant.Auth(http)
-        self.tokens = _tenant.Tokens(http)
-        self.orgs = _tenant.Orgs(http)
-        self.projects = _tenant.Projects(http)
+        self.auth = _identity.Auth(http)
+        self.tokens = _identity.Tokens(http)
+        self.orgs = _identity.Orgs(http)
+        self.projects = _identity.Projects(http)
+        self.service_accounts = _identity.ServiceAccounts(http)
+        self.policies = _tenant.Policies(http)
+        self.audit_logs = _tenant.AuditLogs(http, "audit-logs")
         self.catalog = _tenant.Catalog(http)
         self.billing = _tenant.Billing(http)
         self.admin = Admin(http)

@@ -1,12 +1,14 @@
 """Where a client finds its server and token when it is not given them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuaas.wire.files import read_env_file, write_env_file
-from gpuaas.wire.folders import default_data_dir
+from gpuaas.wire.folders import default_data_dir, sole_use
+from gpuaas.wire.resources import Session
 
 
 class Credentials(NamedTuple):
@@ -31,11 +33,41 @@ def saved_login() -> Credentials:
     return Credentials.of(read_env_file(login_file()))
 
 
-def save_login(credentials: Credentials) -> None:
-    login_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_env_file(
-        login_file(), {name: value for name, value in zip(_VARIABLES, credentials, strict=True) if value}
-    )
+@contextmanager
+def changing_login() -> Iterator[dict[str, str]]:
+    """Its variables, to change in place. Processes take turns, because a refresh token works only once."""
+    with sole_use(
+        login_file().parent, "Another command is refreshing the sign-in. Try again.", patience_seconds=90
+    ):
+        variables = read_env_file(login_file())
+        yield variables
+        write_env_file(login_file(), variables)
+
+
+def save_login(url: str, session: Session) -> None:
+    with changing_login() as variables:
+        variables.clear()
+        variables |= {"GPUAAS_URL": url, "SIGN_IN": os.urandom(8).hex(), **_tokens_of(session)}
+
+
+def _tokens_of(session: Session) -> dict[str, str]:
+    return {"GPUAAS_TOKEN": session.access_token, "REFRESH_TOKEN": session.refresh_token}
+
+
+def saved_sign_in_of(token: str | None) -> str | None:
+    """A mark of the saved sign-in, if the token is its. It stays the same through refreshes."""
+    variables = read_env_file(login_file())
+    return variables.get("SIGN_IN") if token and variables.get("GPUAAS_TOKEN") == token else None
+
+
+def next_token(sign_in: str, refused: str, refresh: Callable[[str], Session]) -> str | None:
+    """Another process may have refreshed it already. None if someone has signed out or in since."""
+    with changing_login() as variables:
+        if variables.get("SIGN_IN") != sign_in:
+            return None
+        if variables["GPUAAS_TOKEN"] == refused:
+            variables |= _tokens_of(refresh(variables["REFRESH_TOKEN"]))
+        return variables["GPUAAS_TOKEN"]
 
 
 def _sources() -> Iterator[Credentials]:

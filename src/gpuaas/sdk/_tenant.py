@@ -1,63 +1,49 @@
-"""What any user can do, besides allocations."""
+"""What any user can do, besides allocations and identity."""
 
 from collections.abc import Iterator
 from datetime import datetime
-from types import NoneType
+from typing import Any
 
-from gpuaas.sdk._transport import Area, given, path
+from gpuaas.sdk._transport import Area, Transport, given, path
 from gpuaas.wire import resources as r
 
 
-class Auth(Area):
-    def login(self, username: str, password: str) -> r.Session:
-        """Pass the session's `access_token` to a new client."""
+class Policies(Area):
+    def list(self) -> Iterator[r.EffectivePolicy]:
+        """What holds in the current project, and where each value comes from."""
+        return self._http.items(r.EffectivePolicy, "policies")
+
+    def tighten(self, key: str, value: Any, *, level: str = "project") -> r.EffectivePolicy:
+        """`level` is `project` or `org`."""
         return self._http.change(
-            r.Session, "POST", "auth/personal/login", given(username=username, password=password)
+            r.EffectivePolicy, "PUT", path("policies", key), {"value": value, "level": level}
         )
 
-    def logout(self) -> None:
-        """Revoke this client's token."""
-        self._http.change(NoneType, "POST", "auth/logout")
-
-    def me(self) -> r.User:
-        return self._http.get(r.User, "users/me")
-
-    def change_password(self, current_password: str, password: str) -> r.User:
-        body = given(current_password=current_password, password=password)
-        return self._http.change(r.User, "POST", "users/me/password", body)
+    def unset(self, key: str, *, level: str = "project") -> r.EffectivePolicy:
+        return self._http.change(r.EffectivePolicy, "DELETE", path("policies", key), level=level)
 
 
-class Tokens(Area):
-    def create(self, name: str, *, expires_in: int | None = None) -> r.NewToken:
-        return self._http.change(r.NewToken, "POST", "tokens", given(name=name, expires_in=expires_in))
+class AuditLogs(Area):
+    def __init__(self, http: Transport, route: str) -> None:
+        super().__init__(http)
+        self._route = route
 
-    def list(self) -> Iterator[r.Token]:
-        return self._http.items(r.Token, "tokens")
-
-    def revoke(self, token_id: str) -> None:
-        self._http.change(NoneType, "DELETE", path("tokens", token_id))
-
-
-class Orgs(Area):
-    def create(self, name: str) -> r.Org:
-        return self._http.change(r.Org, "POST", "orgs", given(name=name))
-
-    def get(self, org_id: str) -> r.Org:
-        return self._http.get(r.Org, path("orgs", org_id))
-
-    def list(self) -> Iterator[r.Org]:
-        return self._http.items(r.Org, "orgs")
-
-
-class Projects(Area):
-    def create(self, name: str, *, org_id: str | None = None) -> r.Project:
-        return self._http.change(r.Project, "POST", "projects", given(name=name, org_id=org_id))
-
-    def get(self, project: str) -> r.Project:
-        return self._http.get(r.Project, path("projects", project))
-
-    def list(self) -> Iterator[r.Project]:
-        return self._http.items(r.Project, "projects")
+    def __call__(
+        self,
+        *,
+        action: str | None = None,
+        actor_id: str | None = None,
+        target_id: str | None = None,
+        project_id: str | None = None,
+        outcome: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Iterator[r.AuditEntry]:
+        """Newest first. `action` may be an area, such as `node`; `outcome` is `done` or `refused`."""
+        who = given(actor_id=actor_id, target_id=target_id, project_id=project_id)
+        return self._http.items(
+            r.AuditEntry, self._route, action=action, outcome=outcome, since=since, until=until, **who
+        )
 
 
 class Catalog(Area):

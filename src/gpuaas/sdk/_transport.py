@@ -1,7 +1,7 @@
 """HTTP. Every change carries an idempotency key, which is what makes it safe to retry."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -9,13 +9,24 @@ import msgspec
 import urllib3
 
 from gpuaas import __version__
+from gpuaas.sdk._credentials import next_token, saved_sign_in_of
 from gpuaas.sdk._errors import ApiError, NotSignedIn, Unreachable
-from gpuaas.wire.resources import ErrorBody, Page
+from gpuaas.wire.resources import ErrorBody, Page, Session
 
 T = TypeVar("T")
 _RETRY = urllib3.Retry(
-    total=3, allowed_methods=None, status_forcelist=[502, 503, 504], backoff_factor=0.1, raise_on_status=False
+    total=3,
+    allowed_methods=None,
+    status_forcelist=[502, 503, 504],
+    backoff_factor=0.1,
+    raise_on_status=False,
+    respect_retry_after_header=False,
 )
+
+
+_TRIES = 5
+_LONGEST_PAUSE_SECONDS = 120
+_NEED_NO_TOKEN = ("auth/personal/", "auth/oidc/", "auth/token/")
 
 
 def path(*parts: str) -> str:
@@ -28,15 +39,21 @@ def given(**values: Any) -> dict[str, Any]:
 
 
 class Transport:
-    def __init__(self, url: str, token: str | None, project: str | None, timeout: float) -> None:
+    def __init__(
+        self,
+        url: str,
+        token: str | None,
+        project: str | None,
+        timeout: float,
+        pause: Callable[[float], object],
+    ) -> None:
         self.url = url.rstrip("/")
         self._timeout = timeout
         self._pool = urllib3.PoolManager(maxsize=32, retries=_RETRY)
         self._headers = {"User-Agent": f"gpuaas/{__version__}"}
         if token and not (token.isascii() and token.isprintable()):
             raise NotSignedIn("The token has characters that no token has. Copy it again.")
-        if token:
-            self._headers["Authorization"] = f"Bearer {token}"
+        self._token, self._sign_in, self._pause = token, saved_sign_in_of(token), pause
         if project:
             self._headers["X-Project-ID"] = quote(project)
 
@@ -79,13 +96,45 @@ class Transport:
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> urllib3.BaseHTTPResponse:
+        for tries_left in reversed(range(_TRIES)):
+            token = self._token
+            signed = {"Authorization": f"Bearer {token}"} if token else {}
+            response = self._send_once(
+                method, route, query, body, {**self._headers, **signed, **(headers or {})}
+            )
+            if response.status < 300:
+                return response
+            if not (tries_left and self._remedied(response, route, token)):
+                break
+        raise ApiError(response.status, self._decode(response.data, ErrorBody))
+
+    def _remedied(self, response: urllib3.BaseHTTPResponse, route: str, token: str | None) -> bool:
+        seconds = response.headers.get("Retry-After", "")
+        if response.status in (429, 503) and seconds.isdecimal() and int(seconds) <= _LONGEST_PAUSE_SECONDS:
+            self._pause(int(seconds))
+            return True
+        if response.status == 401 and token and self._sign_in and not route.startswith(_NEED_NO_TOKEN):
+            self._token = next_token(self._sign_in, token, self._refresh) or token
+        return self._token != token
+
+    def _refresh(self, refresh_token: str) -> Session:
+        return self.change(Session, "POST", "auth/token/refresh", {"refresh_token": refresh_token})
+
+    def _send_once(
+        self,
+        method: str,
+        route: str,
+        query: Mapping[str, Any],
+        body: bytes | None,
+        headers: Mapping[str, str],
+    ) -> urllib3.BaseHTTPResponse:
         parameters = urlencode(given(**query))
         try:
-            response = self._pool.urlopen(
+            return self._pool.urlopen(
                 method,
                 f"{self.url}/api/v1/{route}{'?' if parameters else ''}{parameters}",
                 body=body,
-                headers={**self._headers, **(headers or {})},
+                headers=headers,
                 redirect=False,
                 timeout=urllib3.Timeout(connect=5, read=self._timeout + query.get("timeout", 0)),
             )
@@ -95,9 +144,6 @@ class Transport:
                 f"Cannot reach {self.url}: {cause.__cause__ or cause}. "
                 "Start the cloud with `gpuaas up`, or check GPUAAS_URL."
             ) from error
-        if response.status >= 300:
-            raise ApiError(response.status, self._decode(response.data, ErrorBody))
-        return response
 
     def _decode(self, data: bytes, kind: type[T]) -> T:
         try:

@@ -56,6 +56,7 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(queue.dispatch_now, 5),
         Sweep(idempotency.forget_expired, 600),
         Sweep(sessions.forget_ended, 3600),
+        Sweep(jobs.forget_finished, 3600),
         Sweep(retention.expire_audit_entries, 3600, after_seconds=60),
     ]
 

@@ -18,7 +18,7 @@ _SECRET_TEXT = re.compile(
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
     re.IGNORECASE | re.DOTALL,
 )
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)\S+@")
 REDACTED = "[redacted]"
 
 

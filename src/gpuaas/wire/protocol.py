@@ -50,6 +50,8 @@ class KeyProof(Struct, frozen=True, kw_only=True):
     """Answers a challenge. `claim` is the token's secret on `/join`, and the node's id on `/renew`."""
 
     claim: str
+    installation: str = ""
+    """On `/join`, the mark of the agent's state folder. Only that folder knows what the node is running."""
     public_key: bytes
     signature: bytes
 

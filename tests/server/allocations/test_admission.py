@@ -148,3 +148,20 @@ async def test_a_node_with_room_is_found_behind_a_shortlist_full_of_nodes_withou
         await cloud.add_node(name, cards=2, memory_mib=1500)
     roomy = await cloud.add_node("roomy")
     assert (await alice.allocate(2))["node_id"] == (await roomy.details())["id"]
+
+
+async def test_a_large_waiter_keeps_nobody_off_a_node_that_is_too_small_for_it(cloud, node, alice):
+    await alice.allocate(4)
+    small = await cloud.add_node("small", cards=2)
+    await alice.request(8, queue=True)
+    jobs = [await alice.request(1, queue=True) for _ in range(3)]
+    assert [job["node_id"] for job in jobs] == [(await small.details())["id"]] * 2 + [None]
+
+
+async def test_a_waiter_for_a_whole_node_does_not_idle_one_with_a_blocked_slot(node, alice):
+    stuck = await alice.allocate()
+    node.workload(stuck).leftover = "A process is stuck."
+    await alice.release(stuck)
+    await alice.reaches(stuck, "release_failed")
+    await alice.request(8, queue=True)
+    await alice.allocate(7)

@@ -63,3 +63,12 @@ async def test_a_node_cannot_write_to_another_nodes_workload(cloud, node, alice)
         return (await logs(alice, job)).text
 
     await until(text, "real")
+
+
+async def test_a_workload_whose_log_was_deleted_does_not_take_the_agent_down(node, alice):
+    job = await alice.allocate(command=["emit"])
+    await node.disconnect()
+    node.workload(job).output.unlink()
+    await node.connect()
+    node.workload(job).finish(5)
+    assert (await alice.reaches(job, "released"))["exit_code"] == 5

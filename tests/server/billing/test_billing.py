@@ -7,6 +7,7 @@ from decimal import Decimal
 import asyncpg
 import pytest
 
+from gpuaas.server.allocations import jobs
 from gpuaas.server.billing import meters
 from tests.rigs.cloud import until
 
@@ -88,12 +89,12 @@ async def test_a_stop_heard_of_14_hours_late_is_charged_to_the_stop(cloud, node,
 
 
 async def test_a_window_accrues_every_meter_and_the_ledger_hears_of_it_daily(cloud, node, alice):
-    jobs = [await alice.allocate(1), await alice.allocate(2)]
+    both = [await alice.allocate(1), await alice.allocate(2)]
     await cloud.pass_time(seconds=59)
     assert await alice.balance() == 100
     await cloud.pass_time(seconds=1)
     await until(alice.balance, Decimal("99.82"))
-    assert [(await alice.reread(job))["cost"] for job in jobs] == ["0.06", "0.12"]
+    assert [(await alice.reread(job))["cost"] for job in both] == ["0.06", "0.12"]
     assert await ledger(alice) == [("credit", "100.00")]
 
     await cloud.credit(alice, "1000.00")
@@ -116,13 +117,18 @@ async def test_starting_needs_the_first_minute_to_be_affordable(cloud, node):
     await bob.allocate(2)
 
 
+@pytest.mark.settings(heartbeat_seconds=1)
 async def test_paid_work_is_released_when_the_money_is_gone_and_free_work_is_not(cloud, node, admin):
     await admin.post("admin/skus", {"name": "free", "gpu_counts": [1], "hourly_price": "0"})
     bob = await cloud.new_user("bob", credit=None)
     free = await bob.allocate(sku="free")
     await cloud.credit(bob, "0.10")
     paid = await bob.allocate()
-    await cloud.pass_time(seconds=100)
+    cloud.clock.advance(seconds=100)
+    await until(
+        lambda: cloud.db.value("SELECT generation > 1 AND last_seen_at = $1 FROM nodes", cloud.clock.now())
+    )
+    await cloud.db.pool.execute("UPDATE billing_state SET accrued_at = accrued_at - interval '1 hour'")
 
     assert (await bob.reaches(paid, "released"))["reason_code"] == "balance_depleted"
     assert (await bob.status(free), await bob.balance()) == ("active", 0)
@@ -172,3 +178,26 @@ async def test_usage_lists_each_meter_as_json_and_as_csv(cloud, node, alice):
 async def test_the_database_refuses_to_rewrite_or_unbalance_the_record(cloud, sql):
     with pytest.raises(asyncpg.IntegrityConstraintViolationError):
         await cloud.db.pool.execute(sql)
+
+
+async def test_time_that_no_node_has_vouched_for_does_not_end_an_orgs_other_work(cloud, node, admin, alice):
+    await admin.post("admin/skus", {"name": "cheap", "gpu_counts": [1], "hourly_price": "0.01"})
+    ended, running = await alice.allocate(7, command=["work"]), await alice.allocate(sku="cheap")
+    await node.disconnect()
+    cloud.clock.advance(seconds=10)
+    node.workload(ended).finish()
+    await cloud.pass_time(hours=10)
+    await until(lambda: cloud.db.value("SELECT sum(amount_micros) > 100e6 FROM meters"))
+    await jobs._release_paid_work(cloud.db, alice.user.personal_org_id)
+    await node.connect()
+
+    assert (await alice.reaches(ended, "released"))["reason_code"] is None
+    assert (await alice.status(running), await alice.balance() > 99) == ("active", True)
+
+
+async def test_the_briefest_paid_time_is_in_the_ledger(cloud, node, admin, alice):
+    await admin.ok("PATCH", "admin/skus/gpu", {"hourly_price": "0.10"})
+    job = await alice.allocate()
+    cloud.clock.advance(milliseconds=2)
+    await alice.release(job)
+    assert await ledger(alice) == [("credit", "100.00"), ("charge", "-0.000001")]

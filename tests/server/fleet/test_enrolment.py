@@ -130,3 +130,21 @@ async def test_a_revoked_node_is_cut_off_cannot_renew_and_can_join_again(node, a
     await node.join(await admin.post("admin/nodes/n1/join-token"))
     await node.connect()
     assert ((await node.details())["id"], await alice.status(job)) == (before["id"], "active")
+
+
+async def test_another_state_folder_cannot_take_the_place_of_a_node_that_holds_work(
+    node, admin, alice, tmp_path
+):
+    job = await alice.allocate()
+    invitation = await admin.post("admin/nodes/n1/join-token")
+    with pytest.raises(identity.Refused, match="holds allocations"):
+        await join(tmp_path / "fresh", invitation)
+    await alice.release(job)
+    await alice.reaches(job, "released")
+    await join(tmp_path / "fresh", invitation)
+
+
+async def test_an_agent_whose_identity_another_has_taken_stops(node):
+    await welcome(identity.load(node.folder))
+    with pytest.raises(identity.Displaced):
+        await node.agent

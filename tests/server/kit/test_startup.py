@@ -65,3 +65,10 @@ def test_a_wrong_setting_stops_start_up_and_is_named(tmp_path, environ, text, sa
     with pytest.raises(Problem) as problem:
         load_settings(environ, tmp_path / "gpuaas.toml")
     assert said in str(problem.value)
+
+
+@pytest.mark.parametrize("password", ["Ab3/hidden", "123/hidden", "Ab3?hidden", "Ab3#hidden", "Ab3 hidden"])
+async def test_no_part_of_a_database_password_is_shown(tmp_path, password):
+    with pytest.raises(Problem) as problem:
+        await migrations.migrate(f"postgresql://me:{password}@/db?host={tmp_path}")
+    assert not any(part in str(problem.value) for part in ("Ab3", "hidden"))

@@ -1,7 +1,17 @@
 import typer
 
-from gpuaas.cli.admin import allocations, nodes, policies, records, skus, tenants
+from gpuaas.cli.admin import allocations, nodes, policies, records, skus, sso, tenants
 
 app = typer.Typer(name="admin", help="Operate the cloud.", no_args_is_help=True)
-for part in (tenants.users, tenants.orgs, nodes.app, skus.app, allocations.app, policies.app, records.app):
+for part in (
+    tenants.users,
+    tenants.orgs,
+    tenants.projects,
+    sso.app,
+    nodes.app,
+    skus.app,
+    allocations.app,
+    policies.app,
+    records.app,
+):
     app.add_typer(part)

@@ -16,6 +16,12 @@ Labels = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="KEY=VALUE", help="What SKUs select it by. Can be repeated."),
 ]
+KeptFor = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--for-org", metavar="ID", help="Keep it for this org. Can be repeated; `all` opens it again."
+    ),
+]
 _TABLE = {**TABLE, **columns("labels", "last_seen_at")}
 
 
@@ -57,10 +63,21 @@ def show_(node: Node, output: Output = Format.TABLE) -> None:
 
 
 @app.command()
-def add(name: str, region: Region = None, labels: Labels = None, output: Output = Format.TABLE) -> None:
+def add(
+    name: str,
+    region: Region = None,
+    labels: Labels = None,
+    orgs: KeptFor = None,
+    output: Output = Format.TABLE,
+) -> None:
     """Make a node, and print the command that joins a machine as it."""
     with session() as client:
-        _show_invitation(client.admin.nodes.add(name, region=region, labels=arguments.labels(labels)), output)
+        _show_invitation(
+            client.admin.nodes.add(
+                name, region=region, labels=arguments.labels(labels), org_ids=arguments.org_ids(orgs)
+            ),
+            output,
+        )
 
 
 @app.command()
@@ -71,10 +88,21 @@ def join_token(node: Node, output: Output = Format.TABLE) -> None:
 
 
 @app.command()
-def update(node: Node, region: Region = None, labels: Labels = None, output: Output = Format.TABLE) -> None:
-    """Change its region, or replace all its labels."""
+def update(
+    node: Node,
+    region: Region = None,
+    labels: Labels = None,
+    orgs: KeptFor = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Change its region, or replace all its labels or orgs."""
     with session() as client:
-        _show_state(client.admin.nodes.update(node, region=region, labels=arguments.labels(labels)), output)
+        _show_state(
+            client.admin.nodes.update(
+                node, region=region, labels=arguments.labels(labels), org_ids=arguments.org_ids(orgs)
+            ),
+            output,
+        )
 
 
 @app.command()

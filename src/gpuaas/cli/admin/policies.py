@@ -1,8 +1,8 @@
-import re
 from typing import Annotated
 
 import typer
 
+from gpuaas.cli import arguments
 from gpuaas.cli.output import Format, Output, columns, show, show_all
 from gpuaas.cli.session import session
 from gpuaas.sdk import Policy
@@ -11,14 +11,13 @@ app = typer.Typer(name="policies", help="Limits that change while the cloud runs
 
 Org = Annotated[str | None, typer.Option(metavar="ID", help="For this org only.")]
 Project = Annotated[str | None, typer.Option(metavar="ID", help="For this project only.")]
-_WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 
 def _show(policy: Policy, output: Format) -> None:
     show(policy, output, leave_out=["overrides"])
     if output is Format.TABLE and policy.overrides:
         print()
-        show_all(policy.overrides, output, columns("org_id", "project_id", "value"))
+        show_all(policy.overrides, output, columns("org_id", "project_id", "by_tenant", "value"))
 
 
 @app.command("list")
@@ -45,10 +44,9 @@ def set_(
 ) -> None:
     """Set a key for everyone, or for one org or project."""
     with session() as client:
-        typed: object = value
         # An amount of money stays text, even when it looks like a whole number.
-        if not isinstance(client.admin.policies.get(key).default, str):
-            typed = int(value) if re.fullmatch(r"-?[0-9]{1,18}", value) else _WORDS.get(value.lower(), value)
+        is_text = isinstance(client.admin.policies.get(key).default, str)
+        typed = value if is_text else arguments.policy_value(value)
         _show(client.admin.policies.set(key, typed, org_id=org, project_id=project), output)
 
 
@@ -57,3 +55,10 @@ def unset(key: str, org: Org = None, project: Project = None, output: Output = F
     """Go back to the next wider value, or to the default."""
     with session() as client:
         _show(client.admin.policies.unset(key, org_id=org, project_id=project), output)
+
+
+@app.command()
+def explain(key: str, org: Org = None, project: Project = None, output: Output = Format.TABLE) -> None:
+    """What holds in an org or a project, and where it comes from."""
+    with session() as client:
+        show(client.admin.policies.effective(key, org_id=org, project_id=project), output)

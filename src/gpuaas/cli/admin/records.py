@@ -1,10 +1,10 @@
 """What was stored, and whether it is sound."""
 
 import os
-from typing import Annotated
 
 import typer
 
+from gpuaas.cli.audit import add_audit_command
 from gpuaas.cli.output import Format, Limit, Output, columns, show_all, show_history
 from gpuaas.cli.server import Config
 from gpuaas.cli.session import session
@@ -13,19 +13,7 @@ from gpuaas.wire.folders import default_data_dir
 from gpuaas.wire.problem import Problem
 
 app = typer.Typer()
-
-
-@app.command()
-def audit(
-    action: Annotated[str | None, typer.Option(help="As in allocation.create.")] = None,
-    target: Annotated[str | None, typer.Option(metavar="ID", help="What was acted on.")] = None,
-    limit: Limit = None,
-    output: Output = Format.TABLE,
-) -> None:
-    """Who did what, newest first."""
-    table = columns("created_at", "actor_id", "action", "target_id", "details")
-    with session() as client:
-        show_history(client.admin.audit_logs(action=action, target_id=target), output, table, limit)
+add_audit_command(app, lambda client: client.admin.audit_logs)
 
 
 @app.command()

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from gpuaas.cli import arguments
+from gpuaas.cli.admin.nodes import KeptFor
 from gpuaas.cli.catalog import TABLE
 from gpuaas.cli.output import Format, Output, columns, show, show_all
 from gpuaas.cli.session import session
@@ -40,6 +41,7 @@ def create(
     memory_mib: MemoryMib = None,
     node_labels: Labels = None,
     description: str | None = None,
+    orgs: KeptFor = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Put something on sale. Unless told otherwise, it has 1 CPU and 1024 MiB for each GPU."""
@@ -52,6 +54,7 @@ def create(
             memory_mib=memory_mib,
             node_labels=arguments.labels(node_labels),
             description=description,
+            org_ids=arguments.org_ids(orgs),
         )
         show(sku, output)
 
@@ -65,6 +68,7 @@ def update(
     memory_mib: MemoryMib = None,
     node_labels: Labels = None,
     description: str | None = None,
+    orgs: KeptFor = None,
     enabled: Annotated[
         bool | None, typer.Option("--enable/--disable", help="Whether it is for sale.")
     ] = None,
@@ -81,6 +85,7 @@ def update(
             memory_mib=memory_mib,
             node_labels=arguments.labels(node_labels),
             description=description,
+            org_ids=arguments.org_ids(orgs),
         )
         show(sku, output)
 

@@ -39,8 +39,8 @@ async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> 
     allocation = Allocation.of(row)
     states.announce(tx, allocation)
     may_wait = request.queue and await queue.concurrency_limit(tx, allocation) > 0
-    # Behind one as large, it cannot start yet, and some node can hold it: there is nothing to work out.
-    if not (may_wait and row["behind_one_as_large"]):
+    # Behind one of its own size, it cannot start yet, and some node can hold it: there is nothing to work out.
+    if not (may_wait and row["behind_its_like"]):
         round_ = await queue.dispatch(tx, {caller.org_id: balance})
         if allocation.id in round_.started:
             return allocation.id
@@ -75,9 +75,9 @@ async def _insert(
             ON CONFLICT (project_id, name) WHERE {UNFINISHED} DO NOTHING
             RETURNING *, {snapshot.KEPT_ORG} AS kept_org,
                 (SELECT count(*) FROM allocations WHERE principal_id = $4 AND status = 'requested') AS already_waiting,
-                (SELECT true FROM allocations WHERE status = 'requested' AND sku = $6 AND gpus >= $7
+                (SELECT true FROM allocations WHERE status = 'requested' AND sku = $6 AND gpus = $7
                  AND {snapshot.KEPT_ORG} = (SELECT {snapshot.KEPT_ORG} FROM (SELECT $2::uuid AS org_id) mine)
-                 AND reason_code = $17 ORDER BY queue_position DESC LIMIT 1) AS behind_one_as_large""",
+                 AND reason_code = $17 ORDER BY queue_position DESC LIMIT 1) AS behind_its_like""",
         *(allocation_id, caller.org_id, caller.project_id, caller.principal_id, name, offer.sku, offer.gpus),
         *(offer.cpu_millis, offer.memory_mib, offer.disk_mib, offer.hourly_rate_micros, request.command),
         *(sealed_env, duration, tx.now(), deadline, *queue.WAITING),
@@ -119,8 +119,10 @@ def _no_capacity(allocation: Allocation, refusals: Refusals | None) -> Conflict:
         f"{count} node{'s' * (count != 1)}: {_IN_WORDS[reason]}" for reason, count in reasons.items()
     )
     size = f"{allocation.gpus} GPU{'s' * (allocation.gpus != 1)}" if allocation.gpus else "an allocation"
-    if refusals and refusals.hopeless:
-        message = f"{allocation.sku} cannot supply {size} ({why or 'no node serves it'}). Ask for less, or another SKU."
+    if refusals and not reasons:
+        message = f"No node serves {allocation.sku}. Choose another SKU, or ask an admin to add a node."
+    elif refusals and refusals.hopeless:
+        message = f"{allocation.sku} cannot supply {size} ({why}). Ask for less, or another SKU."
     else:
         message = f"{allocation.sku} has no room for {size} now ({why}). Queue for it, or try again later."
     return Conflict(

@@ -17,7 +17,7 @@ from gpuaas.server.kit.errors import PaymentRequired
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import claims
 from gpuaas.server.scheduling.placement import Need, Refusals, Resources
-from gpuaas.server.scheduling.snapshot import KEPT_ORG, Market
+from gpuaas.server.scheduling.snapshot import KEPT_ORG, Demand, Market
 from gpuaas.wire.resources import Balance
 
 _CLEANUP_SECONDS = 60
@@ -35,16 +35,15 @@ class Round:
     balances: dict[str, Balance]
     running: dict[str, int] = field(default_factory=dict)
     started: set[str] = field(default_factory=set)
-    awaited: set[Market] = field(default_factory=set)
+    awaited: set[Demand] = field(default_factory=set)
     at_limit: set[str] = field(default_factory=set)
     """Each is a principal and a project, joined."""
-    without_node: set[str] = field(default_factory=set)
+    refused_sizes: set[str] = field(default_factory=set)
     """Each is a market and a GPU count, joined."""
 
 
 _OWNER = "principal_id::text || project_id::text"
-_MARKET = f"sku || '/' || {KEPT_ORG}"
-_SIZE = f"{_MARKET} || '/' || gpus"
+_SIZE = f"sku || '/' || {KEPT_ORG} || '/' || gpus"
 
 
 async def lock(tx: Transaction) -> None:
@@ -69,8 +68,7 @@ async def dispatch(tx: Transaction, balances: dict[str, Balance] | None = None) 
         rows = await tx.rows(
             f"""WITH waiters AS MATERIALIZED (
                     SELECT *, {_OWNER} AS owner, {_SIZE} AS size, {KEPT_ORG} AS kept_org FROM allocations
-                    WHERE status = 'requested' AND {_MARKET} <> ALL($1)
-                        AND {_OWNER} <> ALL($2) AND {_SIZE} <> ALL($3)
+                    WHERE status = 'requested' AND {_OWNER} <> ALL($1) AND {_SIZE} <> ALL($2)
                     ORDER BY queue_position LIMIT {_AT_A_TIME} FOR NO KEY UPDATE
                 ), loads AS MATERIALIZED (
                     SELECT principal_id, (SELECT count(*) FROM allocations WHERE principal_id = p.principal_id
@@ -78,12 +76,11 @@ async def dispatch(tx: Transaction, balances: dict[str, Balance] | None = None) 
                     FROM waiters p GROUP BY principal_id
                 )
                 SELECT * FROM waiters JOIN loads USING (principal_id) ORDER BY queue_position""",
-            *(list(map("/".join, round_.awaited)), list(round_.at_limit), list(round_.without_node)),
+            *(list(round_.at_limit), list(round_.refused_sizes)),
         )
         round_.running = {row["principal_id"]: row["running"] for row in rows}
         for row in tx.side_by_side(rows):
-            passed_over = market_of(row) in round_.awaited or row["size"] in round_.without_node
-            if not (passed_over or row["owner"] in round_.at_limit):
+            if row["size"] not in round_.refused_sizes and row["owner"] not in round_.at_limit:
                 await _give_turn(tx, row, round_)
         if len(rows) < _AT_A_TIME:
             return round_
@@ -99,12 +96,12 @@ async def _give_turn(tx: Transaction, row: Row, round_: Round) -> None:
         round_.at_limit.add(row["owner"])
         await _explain(tx, _AT_LIMIT, _OWNER, row["owner"])
     elif refusals := await _try_start(tx, waiter, market_of(row), round_):
+        round_.refused_sizes.add(row["size"])
         if refusals.only_busy:
-            round_.awaited.add(market_of(row))
+            round_.awaited.add(Demand(*market_of(row), waiter.gpus, waiter.cpu_millis, waiter.memory_mib))
             if waiter.reason_code != WAITING[0]:
                 await _explain(tx, WAITING, _SIZE, row["size"])
         else:
-            round_.without_node.add(row["size"])
             await _explain(tx, _NO_NODE, _SIZE, row["size"])
 
 

@@ -23,7 +23,9 @@ _ALLOCATIONS = """
     FROM allocations a LEFT JOIN attempts t ON t.id = a.attempt_id"""
 
 
-def _unknown(reference: str) -> NotFound:
+def _unknown(reference: str, project_id: str | None) -> NotFound:
+    if project_id is None:
+        return NotFound("allocation", reference, "Give its id, from `gpuaas admin allocations list`.")
     return NotFound("allocation", reference, "`gpuaas allocations list` shows those of the current project.")
 
 
@@ -37,7 +39,7 @@ async def get(db: Reader, reference: str, project_id: str | None) -> Allocation:
             *(project_id, reference),
         )
     if not row or project_id not in (None, row["project_id"]):
-        raise _unknown(reference)
+        raise _unknown(reference, project_id)
     return _present(db, row)
 
 

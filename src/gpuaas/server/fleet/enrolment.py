@@ -15,7 +15,7 @@ from gpuaas.server.fleet import node_tasks
 from gpuaas.server.fleet.authority import NODE_LIFETIME, Authority
 from gpuaas.server.kit import audit, events
 from gpuaas.server.kit.db import Transaction
-from gpuaas.server.kit.errors import Unauthenticated
+from gpuaas.server.kit.errors import Conflict, Unauthenticated
 from gpuaas.server.kit.ids import id_or_none
 from gpuaas.wire.protocol import Challenge, Credentials, JoinToken, KeyProof
 
@@ -44,7 +44,8 @@ async def join(tx: Transaction, challenge: Challenge, proof: KeyProof) -> Creden
     key = _proven_key(challenge, proof)
     # The key that spent the token may present it again, in case our reply never reached it.
     node_id = await tx.value(
-        """UPDATE nodes SET public_key = $2, join_token_expires_at = NULL, certificate_expires_at = $4
+        """UPDATE nodes SET public_key = $2, join_token_expires_at = NULL, certificate_expires_at = $4,
+               offline_since = coalesce(offline_since, $3)
            WHERE join_token_sha256 = $1
              AND (join_token_expires_at > $3 OR (join_token_expires_at IS NULL AND public_key = $2))
            RETURNING id""",
@@ -54,6 +55,16 @@ async def join(tx: Transaction, challenge: Challenge, proof: KeyProof) -> Creden
         raise Unauthenticated(
             "token_invalid",
             "This join token is unknown, used or expired. Get another with `gpuaas admin nodes join-token NAME`.",
+        )
+    # Another folder would run a pending command a second time, and vouch for the end of work that it cannot see.
+    if not await tx.value(
+        """UPDATE nodes SET installation = $2 WHERE id = $1
+           AND (installation = $2 OR NOT EXISTS (SELECT FROM occupancies WHERE node_id = $1)) RETURNING true""",
+        *(node_id, proof.installation),
+    ):
+        raise Conflict(
+            "node_in_use",
+            "This node holds allocations. Join from its old state folder, or have an admin remove it by force.",
         )
     audit.record(tx, "node.join", node_id)
     events.emit(tx, "nodes.joined", node_id)

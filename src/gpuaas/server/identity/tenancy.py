@@ -6,6 +6,7 @@ from gpuaas.server.kit.errors import Conflict, Invalid, NotFound
 from gpuaas.server.kit.ids import id_or_none, new_id
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.server.policy import values
+from gpuaas.wire.names import is_id
 from gpuaas.wire.resources import Org, Page, Project
 
 
@@ -32,17 +33,19 @@ async def create_project(tx: Transaction, org_id: str, name: str) -> Project:
     return Project(**row)
 
 
-async def get_org(db: Reader, org_id: str, member_id: str | None) -> Org:
-    """With `member_id`, an org that is not theirs does not exist."""
-    row = await db.row(
-        """SELECT * FROM orgs o WHERE id = $1
-           AND ($2::uuid IS NULL OR EXISTS (SELECT FROM memberships WHERE org_id = o.id AND principal_id = $2))""",
-        id_or_none(org_id),
-        member_id,
+async def get_org(db: Reader, reference: str, member_id: str | None) -> Org:
+    """By id or name. With `member_id`, an org that is not theirs does not exist."""
+    rows = await db.rows(
+        f"""SELECT * FROM orgs o WHERE {"id = $1" if is_id(reference) else "lower(name) = lower($1)"}
+            AND ($2::uuid IS NULL OR EXISTS (SELECT FROM memberships WHERE org_id = o.id AND principal_id = $2))
+            LIMIT 2""",
+        *(reference, member_id),
     )
-    if not row:
-        raise NotFound("org", org_id, "`gpuaas orgs list` shows yours, with their ids.")
-    return Org(**row)
+    if not rows:
+        raise NotFound("org", reference, f"`gpuaas {'' if member_id else 'admin '}orgs list` shows them.")
+    if len(rows) > 1:
+        raise Invalid(f"Several orgs are named '{reference}'. Give an id instead.")
+    return Org(**rows[0])
 
 
 async def list_orgs(db: Reader, paging: PageRequest, member_id: str | None) -> Page[Org]:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from urllib.parse import urlsplit
 
 import asyncpg
 import msgspec
@@ -166,11 +167,18 @@ class Database(Reader):
 
 async def connect(url: str) -> Connection:
     """One direct connection, or a message that says why not."""
+    # Neither the URL nor a parser's complaint about it is shown: in a malformed one, any part may be the password.
     try:
+        if "@" in urlsplit(url).path:
+            raise ValueError
         connection = await asyncpg.connect(url, timeout=10)
-    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+    except ValueError:
+        raise Problem(
+            "GPUAAS_DATABASE_URL is malformed. In a password, write / ? # @ and spaces as %2F %3F %23 %40 and %20."
+        ) from None
+    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         raise NoAnswer(
-            f"Cannot connect to PostgreSQL at {redact(url)}: {redact(error) or 'no answer'}. "
+            f"Cannot connect to PostgreSQL: {redact(error) or 'no answer'}. "
             "Check GPUAAS_DATABASE_URL, and that the database is running."
         ) from None
     if (major := connection.get_server_version().major) < _OLDEST_POSTGRES:

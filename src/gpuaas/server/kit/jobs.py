@@ -63,6 +63,12 @@ def _entrypoint(db: Database, job: Job) -> Any:
     return run
 
 
+async def forget_finished(db: Database) -> None:
+    """PgQueuer keeps its record of finished jobs until told otherwise."""
+    for table in ("pgqueuer_log", "pgqueuer_statistics"):
+        await db.pool.execute(f"DELETE FROM {table} WHERE created < now() - interval '7 days'")
+
+
 async def repeat(db: Database, sweep: Sweep, swept: Callable[[], None]) -> None:
     if sweep.after_seconds:
         # Also after a failure: while the database was away, nodes could not be heard either.

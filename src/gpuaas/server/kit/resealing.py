@@ -24,7 +24,7 @@ async def reseal(db: Database) -> dict[str, int]:
 async def _reseal(db: Database, table: str, column: str) -> int:
     keyring, moved = db.process.keyring, 0
     key = "scope" if table == "idempotency_keys" else "name" if table == "secrets" else "id"
-    stale = f"""SELECT {key}, {_PURPOSES.get(table, "id::text")}, {column} FROM {table}
+    stale = f"""SELECT {key}, {_PURPOSES.get(table, "id::text")} AS purpose, {column} FROM {table}
                 WHERE position($1 IN {column}) <> 1"""
     rows = await db.rows(f"{stale} ORDER BY {key} LIMIT {_BATCH}", f"{keyring.name}:".encode())
     while rows:

@@ -8,7 +8,7 @@ from gpuaas.server.kit.db import Transaction
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.scheduling import snapshot
 from gpuaas.server.scheduling.placement import Hold, Need, Node, Plan, Refusals, place
-from gpuaas.server.scheduling.snapshot import Market
+from gpuaas.server.scheduling.snapshot import Demand, Market
 
 
 class Calendar:
@@ -16,11 +16,11 @@ class Calendar:
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self._seen: dict[tuple[Market, frozenset[Market]], dict[str, Node]] = {}
+        self._seen: dict[tuple[Market, frozenset[Demand]], dict[str, Node]] = {}
         """All of a market's nodes, where they are few enough to have been read at once."""
         self._locked: set[str] = set()
 
-    async def plan(self, market: Market, need: Need, awaited: Collection[Market]) -> Plan | Refusals:
+    async def plan(self, market: Market, need: Need, awaited: Collection[Demand]) -> Plan | Refusals:
         """Refusals may be counted over a shortlist only; `snapshot.everything` has every node."""
         key = (market, frozenset(awaited))
         if key in self._seen:

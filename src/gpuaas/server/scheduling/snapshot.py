@@ -16,6 +16,16 @@ class Market(NamedTuple):
     org_id: str
 
 
+class Demand(NamedTuple):
+    """What an earlier waiter wants. It keeps later ones off the nodes that could hold it, and off no others."""
+
+    sku: str
+    org_id: str
+    gpus: int
+    cpu_millis: int
+    memory_mib: int
+
+
 KEPT_ORG = """CASE WHEN org_id = ANY(ARRAY(SELECT unnest(org_ids) FROM nodes WHERE org_ids <> '{}'))
                   THEN org_id::text ELSE '' END"""
 """SQL for the market's org, given a row with an `org_id`."""
@@ -45,11 +55,14 @@ _BEST = f"""
     WITH shortlist AS MATERIALIZED (
         SELECT n.id, a.awaited, n.status = 'active' AND NOT a.awaited AND g.free >= $3 AS promising
         FROM sku_nodes m JOIN skus k ON k.name = m.sku JOIN nodes n ON n.id = m.node_id,
-            LATERAL (SELECT count(*) AS sound, count(*) FILTER (WHERE s.status = 'available') AS free
+            LATERAL (SELECT count(*) AS sound, count(*) FILTER (WHERE s.status = 'available') AS free,
+                         count(*) FILTER (WHERE s.status <> 'cleanup_blocked') AS usable
                      FROM slot_states s WHERE s.node_id = n.id AND {_SOUND}) g,
             LATERAL (SELECT EXISTS (
-                SELECT FROM unnest($4::text[], $7::text[]) w (sku, org_id) JOIN sku_nodes USING (sku)
-                WHERE node_id = n.id AND {_SERVES.format("w.org_id")}) AS awaited) a
+                SELECT FROM unnest($4::text[], $7::text[], $8::int[], $9::int[], $10::bigint[])
+                    w (sku, org_id, gpus, cpu_millis, memory_mib) JOIN sku_nodes USING (sku)
+                WHERE node_id = n.id AND {_SERVES.format("w.org_id")}
+                    AND w.gpus <= g.usable AND w.cpu_millis <= n.cpu_millis AND w.memory_mib <= n.memory_mib) AS awaited) a
         WHERE k.name = $1 AND {_SERVES.format("$6")}
         ORDER BY promising DESC, g.sound >= $3 DESC, n.status = 'active' DESC, g.free, n.id LIMIT $5
     )
@@ -66,18 +79,18 @@ class Shortlist:
 
 
 async def _best(
-    db: Reader, market: Market, need: Need, awaited: Collection[Market], limit: int | None
+    db: Reader, market: Market, need: Need, awaited: Collection[Demand], limit: int | None
 ) -> list[Row]:
-    skus, org_ids = [each.sku for each in awaited], [each.org_id for each in awaited]
-    return await db.rows(_BEST, market.sku, need.start, need.gpus, skus, limit, market.org_id, org_ids)
+    skus, *others = ([each[field] for each in awaited] for field in range(len(Demand._fields)))
+    return await db.rows(_BEST, market.sku, need.start, need.gpus, skus, limit, market.org_id, *others)
 
 
-async def shortlist(db: Reader, market: Market, need: Need, awaited: Collection[Market]) -> Shortlist:
+async def shortlist(db: Reader, market: Market, need: Need, awaited: Collection[Demand]) -> Shortlist:
     rows = await _best(db, market, need, awaited, _SHORTLIST)
     return Shortlist(list(map(_node, rows)), len(rows) < _SHORTLIST, all(row["promising"] for row in rows))
 
 
-async def everything(db: Reader, market: Market, need: Need, awaited: Collection[Market]) -> list[Node]:
+async def everything(db: Reader, market: Market, need: Need, awaited: Collection[Demand]) -> list[Node]:
     return list(map(_node, await _best(db, market, need, awaited, None)))
 
 

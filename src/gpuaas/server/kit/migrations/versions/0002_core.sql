@@ -178,13 +178,15 @@ CREATE TABLE meter_segments (
 );
 
 -- The one formula for money. It starts from the segments each time and rounds once, so no step size matters.
+-- Any paid time costs at least one millionth, so that it shows in the ledger.
 CREATE FUNCTION meter_amount(meter uuid, until timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT coalesce(div(1800 + sum(
-            hourly_rate_micros::numeric * quantity
-            * greatest(0, extract(epoch FROM least(ended_at, until) - started_at))), 3600), 0)
+DECLARE
+    rate_seconds numeric := (
+        SELECT coalesce(sum(hourly_rate_micros::numeric * quantity
+            * greatest(0, extract(epoch FROM least(ended_at, until) - started_at))), 0)
         FROM meter_segments WHERE meter_id = meter);
+BEGIN
+    RETURN greatest(div(1800 + rate_seconds, 3600), sign(rate_seconds));
 END $$;
 
 CREATE TABLE ledger_transactions (
@@ -237,6 +239,7 @@ CREATE TABLE nodes (
     join_token_sha256 bytea UNIQUE,
     join_token_expires_at timestamptz,
     public_key bytea,
+    installation text,
     certificate_expires_at timestamptz,
     epoch bigint NOT NULL DEFAULT 0,
     generation bigint NOT NULL DEFAULT 0,

@@ -1,0 +1,167 @@
+"""Every route, with who may use it and a request that works. A route that is not here fails the walks."""
+
+import re
+from dataclasses import dataclass
+
+from gpuaas.server import api
+from gpuaas.server.kit.routing import PREFIX
+
+PASSWORD = "long enough"
+CREDIT = {"amount": "1.00", "reason": "test"}
+
+
+@dataclass(frozen=True)
+class Example:
+    method: str
+    path: str
+    """With names of the scene's things, such as `{job}`, in braces."""
+    who: str
+    """The least who may: `anyone`, any `user`, a `viewer`, `member` or `manager` of the project, `ops`, or `admin`."""
+    body: dict | None = None
+    elsewhere: bool = False
+    """It cannot succeed in this scene, or twice under one key, so a test of its own covers that."""
+
+    @property
+    def route(self):
+        shape = re.sub(r"{\w+}", "{}", PREFIX + self.path.partition("?")[0])
+        [route] = [
+            each
+            for each in ROUTES
+            if (each.method, re.sub(r"{\w+}", "{}", each.path)) == (self.method, shape)
+        ]
+        return route
+
+
+def _reads(who, *paths):
+    return [Example("GET", path, who) for path in paths]
+
+
+def _membership(place):
+    return [
+        *_reads("viewer", f"{place}/members"),
+        Example("POST", f"{place}/invitations", "manager", {}),
+        *_reads("manager", f"{place}/invitations"),
+        Example("DELETE", f"{place}/invitations/{{{place[:3]}_invitation}}", "manager"),
+        Example("PUT", f"{place}/members/{{guest}}", "manager", {"role": "member"}),
+        Example("DELETE", f"{place}/members/{{guest}}", "manager"),
+        Example("PUT", f"admin/{place}/members/{{guest}}", "admin", {"role": "viewer"}),
+        *_reads("ops", f"admin/{place}/members"),
+        Example("DELETE", f"admin/{place}/members/{{guest}}", "admin"),
+    ]
+
+
+ROUTES = [route for routes in api.ROUTES for route in routes]
+EXAMPLES = [
+    *_reads("anyone", "auth/methods"),
+    Example("GET", "auth/oidc/authorize", "anyone", elsewhere=True),
+    *(Example("POST", f"auth/{path}", "anyone", elsewhere=True) for path in ("oidc/device", "oidc/exchange")),
+    *(
+        Example("POST", f"auth/{path}", "anyone", elsewhere=True)
+        for path in ("personal/login", "token/refresh")
+    ),
+    Example("POST", "auth/logout", "user", elsewhere=True),
+    Example("POST", "auth/invitations/accept", "user", {"token": "{invitation_token}"}),
+    *_reads("user", "users/me", "tokens", "orgs", "projects"),
+    Example("PATCH", "users/me", "user", {"email": "me@example.org"}),
+    Example("POST", "users/me/password", "user", {"current_password": PASSWORD, "password": PASSWORD}),
+    Example("POST", "tokens", "user", {"name": "new"}),
+    Example("POST", "tokens/{token}/rotate", "user", {}),
+    Example("DELETE", "tokens/{token}", "user"),
+    Example("POST", "orgs", "user", {"name": "New"}),
+    *_reads("viewer", "orgs/{org}", "projects/{project}"),
+    Example("POST", "projects", "manager", {"name": "new", "org_id": "{org}"}),
+    *_membership("projects/{project}"),
+    *_membership("orgs/{org}"),
+    Example("POST", "service-accounts", "manager", {"name": "new"}),
+    Example(
+        "POST", "service-accounts/{account}/tokens", "manager", {"name": "new", "scopes": ["catalog:read"]}
+    ),
+    *_reads("manager", "service-accounts", "service-accounts/{account}/tokens", "audit-logs"),
+    Example("POST", "service-accounts/{account}/tokens/{account_token}/rotate", "manager", {}),
+    Example("DELETE", "service-accounts/{account}/tokens/{account_token}", "manager"),
+    Example("DELETE", "service-accounts/{account}", "manager"),
+    *_reads("viewer", "skus", "skus/{sku}", "nodes", "availability", "policies"),
+    *_reads("viewer", "allocations", "allocations/{job}", "allocations/{job}/logs"),
+    *_reads("viewer", *(f"billing/{path}" for path in ("balance", "usage", "usage/csv", "ledger"))),
+    Example("POST", "allocations", "member", {"gpus": 1}),
+    Example("POST", "allocations/{job}/release", "member"),
+    Example("PUT", "policies/{policy}", "manager", {"value": 500}),
+    Example("DELETE", "policies/{policy}", "manager"),
+    *_reads(
+        "ops",
+        *(f"admin/{path}" for path in ("users", "users/{guest}", "orgs", "orgs/{org}/projects", "events")),
+    ),
+    *_reads(
+        "ops",
+        *(f"admin/{path}" for path in ("skus", "nodes", "nodes/{node}", "allocations", "allocations/{job}")),
+    ),
+    *_reads("ops", "admin/policies", "admin/policies/{policy}", "admin/policies/{policy}/effective"),
+    *_reads("admin", "admin/audit-logs", "admin/audit-logs/export", "admin/orgs/{org}/balance"),
+    Example("POST", "admin/users", "admin", {"username": "new", "password": PASSWORD}),
+    Example("PATCH", "admin/users/{guest}", "admin", {"disabled": True}),
+    Example("POST", "admin/users/{guest}/password", "admin", {"password": PASSWORD}),
+    Example("POST", "admin/users/{guest}/balance", "admin", CREDIT),
+    Example("POST", "admin/orgs/{org}/balance", "admin", CREDIT),
+    Example("POST", "admin/oidc/refresh-keys", "admin", elsewhere=True),
+    Example("POST", "admin/group-mappings", "admin", {"group": "new", "org_id": "{org}"}),
+    *_reads("admin", "admin/group-mappings"),
+    Example("DELETE", "admin/group-mappings/{mapping}", "admin"),
+    Example("POST", "admin/skus", "admin", {"name": "new", "gpu_counts": [1], "hourly_price": "1"}),
+    Example("PATCH", "admin/skus/{sku}", "admin", {"description": "new"}),
+    Example("PUT", "admin/policies/{policy}", "admin", {"value": 900}),
+    Example("DELETE", "admin/policies/{policy}", "admin"),
+    Example("POST", "admin/allocations/{other_job}/force-release", "ops", {"reason": "test"}),
+    Example("POST", "admin/nodes", "admin", {"name": "new"}),
+    Example("PATCH", "admin/nodes/{node}", "admin", {"region": "north"}),
+    *(Example("POST", f"admin/nodes/{{node}}/{verb}", "ops") for verb in ("probe", "drain", "resume")),
+    *(Example("POST", f"admin/nodes/{{node}}/{verb}", "admin") for verb in ("join-token", "revoke")),
+    Example("DELETE", "admin/nodes/{node}", "admin"),
+]
+
+
+class Scene:
+    """Alice's project with things in it, and one person of each kind."""
+
+    async def build(self, cloud):
+        alice, admin = cloud.alice, cloud.admin
+        org, project = alice.user.personal_org_id, alice.user.default_project_id
+        await cloud.add_node()
+        await cloud.add_node("spare", cards=0)
+        roles = {"viewer": "viewer", "member": "member", "manager": "admin"}
+        self.people = {who: await cloud.new_member(who, role, org=org) for who, role in roles.items()}
+        self.people |= {"user": await cloud.new_user("tenant"), "admin": admin}
+        self.people["ops"] = await cloud.new_user("ops", role="ops", credit=None)
+        await admin.post("admin/users/tenant/password", {"password": PASSWORD})
+        await cloud.new_member("guest", "viewer", org=org)
+        await admin.ok("PUT", f"admin/projects/{project}/members/guest", {"role": "viewer"})
+        await alice.post("service-accounts", {"name": "ci"})
+        self.names = {
+            "org": org,
+            "project": project,
+            "guest": "guest",
+            "sku": "gpu",
+            "node": "spare",
+            "account": "ci",
+            "policy": "allocation.max_queued_per_user",
+            "invitation_token": (await admin.post("orgs/admin/invitations", {}))["token"],
+        }
+        made = {
+            "job": self.people["member"].allocate(),
+            "other_job": alice.allocate(),
+            "token": self.people["user"].post("tokens", {"name": "old"}),
+            "account_token": alice.post(
+                "service-accounts/ci/tokens", {"name": "old", "scopes": ["catalog:read"]}
+            ),
+            "org_invitation": alice.post(f"orgs/{org}/invitations", {}),
+            "pro_invitation": alice.post(f"projects/{project}/invitations", {}),
+            "mapping": admin.post("admin/group-mappings", {"group": "old", "org_id": org}),
+        }
+        self.names |= {name: (await making)["id"] for name, making in made.items()}
+        return self
+
+    def request(self, example):
+        body = example.body and {
+            name: value.format(**self.names) if isinstance(value, str) else value
+            for name, value in example.body.items()
+        }
+        return example.method, example.path.format(**self.names), body
