@@ -22,7 +22,7 @@ lint: .venv/.synced
 
 bench: .venv/.synced
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python bench/beside_slurm.py $(ARGS)
+	$(BIN)/python bench/beside_fastapi.py; first=$$?; $(BIN)/python bench/beside_slurm.py $(ARGS) && exit $$first
 
 openapi: .venv/.synced
 	$(BIN)/python -c 'import json; from gpuaas.server.api import openapi; print(json.dumps(openapi(), indent=1))' \

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import signal
 from contextlib import AsyncExitStack
 
 import asyncpg
@@ -8,6 +9,8 @@ import pytest
 from gpuaas.embedded import postgres as private_postgres
 from gpuaas.server.kit import migrations
 
+# A run in the background ignores SIGINT, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 _numbers = itertools.count()
 
 

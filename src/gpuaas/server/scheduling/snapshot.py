@@ -62,7 +62,8 @@ _BEST = f"""
                 SELECT FROM unnest($4::text[], $7::text[], $8::int[], $9::int[], $10::bigint[])
                     w (sku, org_id, gpus, cpu_millis, memory_mib) JOIN sku_nodes USING (sku)
                 WHERE node_id = n.id AND {_SERVES.format("w.org_id")}
-                    AND w.gpus <= g.usable AND w.cpu_millis <= n.cpu_millis AND w.memory_mib <= n.memory_mib) AS awaited) a
+                    AND w.gpus <= g.usable AND w.cpu_millis <= n.cpu_millis AND w.memory_mib <= n.memory_mib
+            ) AS awaited) a
         WHERE k.name = $1 AND {_SERVES.format("$6")}
         ORDER BY promising DESC, g.sound >= $3 DESC, n.status = 'active' DESC, g.free, n.id LIMIT $5
     )
