@@ -1,0 +1,12 @@
+"""Webhooks, deliveries and notifications."""
+
+from pathlib import Path
+
+from gpuaas.server.kit.migrations import run_sql
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    run_sql(Path(__file__).with_suffix(".sql").read_text())
