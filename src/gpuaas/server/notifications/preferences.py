@@ -1,0 +1,65 @@
+"""The types of notification, and how each user wants to get them."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.server.kit.errors import NotFound
+from gpuaas.server.kit.paging import PageRequest, cursor_for
+from gpuaas.wire.delivery import NotificationPreference
+from gpuaas.wire.delivery_requests import PreferenceChange
+from gpuaas.wire.resources import Page
+
+_TYPES = {
+    "allocation.ended": "Your allocation was released by staff, ran out of money, was lost or left the queue",
+    "allocation.failed": "Your allocation could not start",
+    "allocation.started": "Your allocation started after a wait in the queue",
+    "balance.credited": "An org that you manage was credited",
+    "balance.depleted": "An org that you manage ran out of money",
+    "node.cleanup_failed": "For staff: a node could not clean up, so its GPUs are blocked",
+    "node.gpu_missing": "For staff: a node no longer reports a GPU",
+    "node.offline": "For staff: a node has been offline for two minutes",
+    "webhook.failing": "A webhook of a project that you manage has dead letters",
+}
+DEFAULTS = {
+    name: NotificationPreference(type=name, description=description, in_app=True, email=True)
+    for name, description in sorted(_TYPES.items())
+}
+
+
+async def chosen(db: Reader, user_ids: Collection[str]) -> dict[tuple[str, str], NotificationPreference]:
+    """By user and type. What is absent is the default."""
+    rows = await db.rows(
+        "SELECT * FROM notification_preferences WHERE user_id = ANY($1) AND type = ANY($2)",
+        user_ids,
+        list(DEFAULTS),
+    )
+    return {
+        (row["user_id"], row["type"]): replace(
+            DEFAULTS[row["type"]], in_app=row["in_app"], email=row["email"]
+        )
+        for row in rows
+    }
+
+
+async def list_preferences(db: Reader, paging: PageRequest, user_id: str) -> Page[NotificationPreference]:
+    own, after = await chosen(db, [user_id]), paging.after()
+    items = [own.get((user_id, name), default) for name, default in DEFAULTS.items() if name > after]
+    more = len(items) > paging.size
+    return Page(
+        items=items[: paging.size], next_cursor=cursor_for(items[paging.size - 1].type) if more else None
+    )
+
+
+async def change(
+    tx: Transaction, user_id: str, name: str, changes: PreferenceChange
+) -> NotificationPreference:
+    if name not in DEFAULTS:
+        raise NotFound("notification_type", name, "`gpuaas notifications preferences` shows the types.")
+    row = await tx.one(
+        """INSERT INTO notification_preferences AS p VALUES ($1, $2, coalesce($3, true), coalesce($4, true))
+           ON CONFLICT (user_id, type) DO UPDATE SET in_app = coalesce($3, p.in_app), email = coalesce($4, p.email)
+           RETURNING in_app, email""",
+        *(user_id, name, changes.in_app, changes.email),
+    )
+    return replace(DEFAULTS[name], **row)
