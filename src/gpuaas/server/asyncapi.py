@@ -1,0 +1,126 @@
+"""The AsyncAPI document: everything that the server sends without being asked."""
+
+from typing import Any
+
+import msgspec
+
+from gpuaas import __version__
+from gpuaas.server.delivery import subjects
+from gpuaas.server.notifications import websocket
+from gpuaas.wire import events
+from gpuaas.wire.delivery import Notification, NotificationFrame
+from gpuaas.wire.resources import Event
+
+Json = dict[str, Any]
+_WEBHOOK_HEADERS = {
+    "webhook-id": "The event's id, which is the same on every try",
+    "webhook-timestamp": "When this try was sent, in seconds since 1970",
+    "webhook-signature": "Standard Webhooks signatures, separated by spaces",
+}
+
+
+def asyncapi() -> Json:
+    _, schemas = msgspec.json.schema_components(
+        [Event, Notification, NotificationFrame], ref_template="#/components/schemas/{name}"
+    )
+    messages = {name: _event(name, kind) for name, kind in events.TYPES.items()}
+    messages["notification"] = {"name": "notification", "payload": _ref("components/schemas/Notification")}
+    messages["frame"] = {"name": "frame", "payload": _ref("components/schemas/NotificationFrame")}
+    channels = _channels()
+    operations: Json = {name: {"action": "send", "channel": _ref(f"channels/{name}")} for name in channels}
+    operations["webhook"]["bindings"] = {"http": {"method": "POST"}}
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "gpuaas", "version": __version__},
+        "defaultContentType": "application/json",
+        "servers": {
+            "api": {
+                "host": "127.0.0.1:8470",
+                "protocol": "http",
+                "security": [_ref("components/securitySchemes/token")],
+            },
+            "websocket": {
+                "host": "127.0.0.1:8470",
+                "protocol": "ws",
+                "security": [_ref("components/securitySchemes/token")],
+            },
+            "nats": {"host": "127.0.0.1:4222", "protocol": "nats", "description": "GPUAAS_NATS_URL"},
+            "receiver": {
+                "host": "example.org",
+                "protocol": "https",
+                "description": "The host of a tenant's webhook",
+            },
+        },
+        "channels": channels,
+        "operations": operations,
+        "components": {
+            "messages": messages,
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _channels() -> Json:
+    outbox = [name for name in events.TYPES if name not in (events.PING, events.DEAD_LETTERED)]
+    tenants = [name for name in outbox if events.TYPES[name].for_tenants]
+    headers = " ".join(f"`{name}`: {meaning}." for name, meaning in _WEBHOOK_HEADERS.items())
+    return {
+        "jetstream": {
+            **_channel("nats", subjects.of("{type}"), outbox, "`Nats-Msg-Id` is the event's id."),
+            "parameters": {"type": {"enum": outbox}},
+        },
+        "deadLetters": _channel(
+            "nats", subjects.DLQ, [events.DEAD_LETTERED], "One message for each dead letter."
+        ),
+        "webhook": _channel("receiver", None, [*tenants, events.PING], f"Delivered at least once. {headers}"),
+        "eventStream": _channel(
+            "api",
+            "/api/v1/events/stream",
+            [*tenants, "notification"],
+            "Server-sent events. Send `Last-Event-ID` to resume.",
+        ),
+        "notificationStream": _channel(
+            "api",
+            "/api/v1/notifications/stream",
+            ["notification"],
+            "Server-sent events named `notification`.",
+        ),
+        "notificationSocket": _channel(
+            "websocket",
+            websocket.PATH,
+            ["frame"],
+            "Text frames. Pass a frame's `position` as `?after=` to resume.",
+        ),
+    }
+
+
+def _channel(server: str, address: str | None, messages: list[str], description: str) -> Json:
+    return {
+        "address": address,
+        "description": description,
+        "servers": [_ref(f"servers/{server}")],
+        "messages": {name: _ref(f"components/messages/{name}") for name in messages},
+    }
+
+
+def _event(name: str, kind: events.EventType) -> Json:
+    fields = {"org_id": str | None, "project_id": str | None, **kind.data}
+    data = {
+        "type": "object",
+        "properties": {field: msgspec.json.schema(hint) for field, hint in fields.items()},
+        "required": list(fields),
+    }
+    subject = {"description": f"The id of the {kind.subject}"}
+    particular = {"properties": {"type": {"const": name}, "subject": subject, "data": data}}
+    return {
+        "name": name,
+        "summary": kind.summary,
+        "contentType": "application/cloudevents+json",
+        "correlationId": {"location": "$message.payload#/correlationid"},
+        "payload": {"allOf": [_ref("components/schemas/Event"), particular]},
+    }
+
+
+def _ref(path: str) -> Json:
+    return {"$ref": f"#/{path}"}
