@@ -4,7 +4,7 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
 LINK_DIR ?= $(if $(filter 0,$(shell id -u)),/usr/local/bin,$(HOME)/.local/bin)
 
-.PHONY: run test lint bench openapi
+.PHONY: run test lint bench openapi asyncapi
 
 # Puts `gpuaas` on the PATH of a second terminal, unless one is there.
 run: .venv/.synced
@@ -27,6 +27,10 @@ bench: .venv/.synced
 openapi: .venv/.synced
 	$(BIN)/python -c 'import json; from gpuaas.server.api import openapi; print(json.dumps(openapi(), indent=1))' \
 		> docs/openapi.json
+
+asyncapi: .venv/.synced
+	$(BIN)/python -c 'import json; from gpuaas.server.asyncapi import asyncapi; print(json.dumps(asyncapi(), indent=1))' \
+		> docs/asyncapi.json
 
 .venv/.synced: pyproject.toml uv.lock | $(filter .tools/%,$(UV))
 	@echo "Installing into .venv"

@@ -15,6 +15,7 @@ from starlette.middleware import Middleware
 from gpuaas import __version__
 from gpuaas.server.allocations import routes as allocation_routes
 from gpuaas.server.billing import routes as billing_routes
+from gpuaas.server.delivery import routes as delivery_routes
 from gpuaas.server.fleet import routes as fleet_routes
 from gpuaas.server.identity import routes as identity_routes
 from gpuaas.server.kit import migrations
@@ -25,6 +26,8 @@ from gpuaas.server.kit.errors import Unavailable
 from gpuaas.server.kit.gate import METRICS_PATH, Gate
 from gpuaas.server.kit.jobs import Loops
 from gpuaas.server.kit.routing import Door, Lane
+from gpuaas.server.notifications import routes as notification_routes
+from gpuaas.server.notifications import websocket
 from gpuaas.server.policy import routes as policy_routes
 from gpuaas.wire.resources import ErrorBody
 
@@ -41,6 +44,10 @@ ROUTES = [
     billing_routes.admin,
     policy_routes.admin,
     record_routes.admin,
+    delivery_routes.api,
+    delivery_routes.admin,
+    notification_routes.api,
+    notification_routes.live,
 ]
 
 
@@ -61,6 +68,7 @@ def build_api(
     if not with_reply_schemas:
         app.openapi = openapi  # type: ignore[method-assign]
     if serve_routes:
+        app.router.add_websocket_route(websocket.PATH, websocket.serve)
         for routes in ROUTES:
             routes.mount(app, db, with_reply_schemas=with_reply_schemas)
 

@@ -14,10 +14,13 @@ from gpuaas.server.allocations import jobs as allocation_jobs
 from gpuaas.server.allocations import lifecycle, output, queue, reports
 from gpuaas.server.api import build_api
 from gpuaas.server.billing import ledger
+from gpuaas.server.delivery import courier, fan_out
+from gpuaas.server.delivery import metrics as delivery_metrics
+from gpuaas.server.delivery import queue as deliveries
 from gpuaas.server.fleet import authority, gateway, liveness
 from gpuaas.server.fleet.hooks import FleetHooks
 from gpuaas.server.identity import sessions, tokens, users
-from gpuaas.server.kit import audit, idempotency, jobs, migrations
+from gpuaas.server.kit import audit, events, idempotency, jobs, migrations
 from gpuaas.server.kit.clock import Clock
 from gpuaas.server.kit.db import Database, Process, connect, open_database
 from gpuaas.server.kit.errors import Refusal
@@ -27,6 +30,7 @@ from gpuaas.server.kit.listeners import bind, serving_http
 from gpuaas.server.kit.routing import Door
 from gpuaas.server.kit.sealing import Keyring
 from gpuaas.server.kit.settings import Settings
+from gpuaas.server.notifications import inbox, rules
 from gpuaas.server.policy import limits, retention
 from gpuaas.server.policy.values import PolicyCache
 from gpuaas.wire.problem import Problem
@@ -54,6 +58,11 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(allocation_jobs.give_up_lost_nodes, 60, after_seconds=patience),
         Sweep(allocation_jobs.close_billing_window, 1),
         Sweep(queue.dispatch_now, 5),
+        Sweep(fan_out.queue_new_events, 0.25),
+        Sweep(rules.notify_of_new_events, 0.25),
+        Sweep(rules.notify_of_offline_nodes, 15, after_seconds=patience),
+        Sweep(deliveries.forget_old_deliveries, 3600, after_seconds=60),
+        Sweep(inbox.forget_old_notifications, 3600, after_seconds=60),
         Sweep(idempotency.forget_expired, 600),
         Sweep(sessions.forget_ended, 3600),
         Sweep(jobs.forget_finished, 3600),
@@ -86,6 +95,7 @@ async def connected(settings: Settings, clock: Clock | None = None) -> AsyncIter
             await ledger.open_books(tx)
             process.provide(await authority.load(tx))
         await audit.add_partitions(db)
+        await events.adopt_restored(db)
         yield db
 
 
@@ -100,7 +110,9 @@ async def running(
         stack.push_async_callback(loops.close)
         loops.keep("signals", db.listen)
         upkeep = [Sweep(audit.add_partitions, 3600, after_seconds=3600)]
+        upkeep.append(Sweep(delivery_metrics.measure_queues, 15))
         if "worker" in roles:
+            loops.keep("courier", partial(courier.work, db))
             loops.keep("jobs", partial(jobs.work, db, _JOBS))
             upkeep += sweeps(db.process)
         for sweep in upkeep:

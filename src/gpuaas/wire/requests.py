@@ -82,6 +82,8 @@ Scope = Literal[
     "catalog:read",
     "events:read",
     "metrics:read",
+    "notifications:read",
+    "notifications:write",
     "policy:read",
     "webhooks:read",
     "webhooks:write",

@@ -36,7 +36,9 @@ async def serving_http(app: "ASGIApp", listener: socket.socket, trusted_proxies:
     config = uvicorn.Config(
         app,
         http="httptools",
-        ws="none",
+        ws="websockets-sansio",
+        ws_max_size=64 * 1024,
+        ws_per_message_deflate=False,
         lifespan="off",
         log_config=None,
         access_log=False,

@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    IPvAnyNetwork,
     StringConstraints,
     ValidationError,
     model_validator,
@@ -23,6 +24,7 @@ _NOT_SETTINGS = {"URL", "TOKEN", "PROJECT", "CONFIG", "GPU_IDS", "JOIN_TOKEN", "
 """Variables of the client, the agent and the build, which may share the server's environment."""
 
 _ANY_CASE = BeforeValidator(lambda value: str(value).lower())
+_COMMAS = BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -48,6 +50,12 @@ class Settings(BaseModel):
     oidc_client_secret: str = Field("", repr=False)
     oidc_scopes: str = ""
     oidc_groups_claim: str = "groups"
+    nats_url: str = Field("", pattern=r"^((nats|tls)://[^\s,]+(, *(nats|tls)://[^\s,]+)*)?$", repr=False)
+    webhook_allowed_networks: Annotated[tuple[IPvAnyNetwork, ...], _COMMAS] = ()
+    smtp_url: str = Field(
+        "", pattern=r"^(smtps?://([^\s/@]+@)?([\w.-]+|\[[\w:]+\])(:\d{1,5})?/?)?$", repr=False
+    )
+    mail_from: str = Field("gpuaas@localhost", pattern=r"^([\w.+-]+@[\w.-]+|[\w .-]+ <[\w.+-]+@[\w.-]+>)$")
 
     @model_validator(mode="after")
     def _someone_can_sign_in(self) -> Self:
