@@ -16,6 +16,7 @@ _COMMANDS = {
     "logs": "run",
     "server": "server",
     **{name: name for name in ("allocations", "catalog", "nodes", "billing", "auth", "projects", "orgs")},
+    **{name: name for name in ("webhooks", "events", "notifications")},
     **{name: name for name in ("admin", "agent", "db")},
 }
 """Each with the module that has it."""

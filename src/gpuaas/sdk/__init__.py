@@ -1,5 +1,7 @@
 """The typed Python client. What this module exports is public; the modules beneath it are not."""
 
+from typing import TYPE_CHECKING
+
 from gpuaas.sdk._client import Client
 from gpuaas.sdk._errors import ApiError, GpuaasError, NotSignedIn, Unreachable
 from gpuaas.wire.resources import (
@@ -33,6 +35,25 @@ from gpuaas.wire.resources import (
     User,
 )
 
+if TYPE_CHECKING:
+    from gpuaas.wire.delivery import (
+        DeadLetter,
+        Notification,
+        NotificationPreference,
+        Webhook,
+        WebhookWithSecret,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        """The types above load on first use, as `Client.webhooks` does."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from gpuaas.wire import delivery
+
+        return getattr(delivery, name)
+
+
 __all__ = [
     "Allocation",
     "ApiError",
@@ -40,6 +61,7 @@ __all__ = [
     "Availability",
     "Balance",
     "Client",
+    "DeadLetter",
     "DeviceSignOn",
     "EffectivePolicy",
     "Event",
@@ -54,6 +76,8 @@ __all__ = [
     "NodeDetail",
     "NodeInvitation",
     "NotSignedIn",
+    "Notification",
+    "NotificationPreference",
     "Org",
     "Policy",
     "Project",
@@ -67,4 +91,6 @@ __all__ = [
     "Unreachable",
     "Usage",
     "User",
+    "Webhook",
+    "WebhookWithSecret",
 ]

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from gpuaas.sdk._identity import Members, SignOn
 from gpuaas.sdk._tenant import AuditLogs
 from gpuaas.sdk._transport import Area, Transport, given, path
 from gpuaas.wire import resources as r
+
+if TYPE_CHECKING:
+    from gpuaas.sdk._webhooks import DeadLetters
 
 
 class Users(Area):
@@ -211,6 +215,12 @@ class Admin(Area):
         self.policies = Policies(http)
         self.sign_on = SignOn(http)
         self.audit_logs = AuditLogs(http, "admin/audit-logs")
+
+    @cached_property
+    def dead_letters(self) -> "DeadLetters":
+        from gpuaas.sdk._webhooks import DeadLetters
+
+        return DeadLetters(self._http)
 
     def events(self) -> Iterator[r.Event]:
         """Oldest first."""

@@ -1,6 +1,7 @@
 import time
 from collections.abc import Callable
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 from gpuaas.sdk import _identity, _tenant
 from gpuaas.sdk._admin import Admin
@@ -8,6 +9,10 @@ from gpuaas.sdk._allocations import Allocations
 from gpuaas.sdk._credentials import Credentials, resolve
 from gpuaas.sdk._errors import NotSignedIn
 from gpuaas.sdk._transport import Transport
+
+if TYPE_CHECKING:
+    from gpuaas.sdk._live import Events, Notifications
+    from gpuaas.sdk._webhooks import Webhooks
 
 
 class Client:
@@ -48,6 +53,25 @@ class Client:
         self.catalog = _tenant.Catalog(http)
         self.billing = _tenant.Billing(http)
         self.admin = Admin(http)
+
+    # Loaded on first use: their types would add milliseconds to the start of every command.
+    @cached_property
+    def webhooks(self) -> "Webhooks":
+        from gpuaas.sdk._webhooks import Webhooks
+
+        return Webhooks(self._http)
+
+    @cached_property
+    def events(self) -> "Events":
+        from gpuaas.sdk._live import Events
+
+        return Events(self._http)
+
+    @cached_property
+    def notifications(self) -> "Notifications":
+        from gpuaas.sdk._live import Notifications
+
+        return Notifications(self._http)
 
     def close(self) -> None:
         self._http.close()

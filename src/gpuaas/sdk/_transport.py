@@ -95,12 +95,13 @@ class Transport:
         query: Mapping[str, Any],
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         for tries_left in reversed(range(_TRIES)):
             token = self._token
             signed = {"Authorization": f"Bearer {token}"} if token else {}
             response = self._send_once(
-                method, route, query, body, {**self._headers, **signed, **(headers or {})}
+                method, route, query, body, {**self._headers, **signed, **(headers or {})}, stream
             )
             if response.status < 300:
                 return response
@@ -127,6 +128,7 @@ class Transport:
         query: Mapping[str, Any],
         body: bytes | None,
         headers: Mapping[str, str],
+        stream: bool,
     ) -> urllib3.BaseHTTPResponse:
         parameters = urlencode(given(**query))
         try:
@@ -136,6 +138,7 @@ class Transport:
                 body=body,
                 headers=headers,
                 redirect=False,
+                preload_content=not stream,
                 timeout=urllib3.Timeout(connect=5, read=self._timeout + query.get("timeout", 0)),
             )
         except urllib3.exceptions.HTTPError as error:

@@ -1,6 +1,6 @@
 import typer
 
-from gpuaas.cli.admin import allocations, nodes, policies, records, skus, sso, tenants
+from gpuaas.cli.admin import allocations, dead_letters, nodes, policies, records, skus, sso, tenants
 
 app = typer.Typer(name="admin", help="Operate the cloud.", no_args_is_help=True)
 for part in (
@@ -12,6 +12,7 @@ for part in (
     skus.app,
     allocations.app,
     policies.app,
+    dead_letters.app,
     records.app,
 ):
     app.add_typer(part)
