@@ -145,10 +145,9 @@ class Relay:
         return "250 OK"
 
 
-async def restart_with(cloud, **settings):
+async def configure(cloud, **settings):
     await outbox_read(cloud)
-    cloud.settings = cloud.settings.model_copy(update=settings)
-    await cloud.restart()
+    cloud.db.process.settings = cloud.db.process.settings.model_copy(update=settings)
 
 
 async def emit(cloud, user, count=1, event_type="provisioning.requested"):

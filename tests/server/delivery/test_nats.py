@@ -8,11 +8,11 @@ from gpuaas.server.kit import events, sealing
 from gpuaas.server.kit.settings import Settings
 from tests.rigs.cloud import until
 from tests.rigs.processes import Shell
-from tests.rigs.receivers import emit, failed, later, queued, restart_with, unread
+from tests.rigs.receivers import configure, emit, failed, later, queued, unread
 
 
 async def test_events_are_published_under_their_type(jetstream, cloud, admin):
-    await restart_with(cloud, nats_url=jetstream.url)
+    await configure(cloud, nats_url=jetstream.url)
     await cloud.add_node()
     await until(jetstream.count, 2)
     published = await jetstream.messages()
@@ -23,7 +23,7 @@ async def test_events_are_published_under_their_type(jetstream, cloud, admin):
 
 @pytest.mark.settings(webhook_allowed_networks="127.0.0.1")
 async def test_a_dead_letter_is_announced_on_the_dlq_subject(jetstream, cloud, admin, alice, listener, hook):
-    await restart_with(cloud, nats_url=jetstream.url)
+    await configure(cloud, nats_url=jetstream.url)
     listener.status = 410
     await emit(cloud, alice)
     await until(lambda: jetstream.count("GPUAAS_DLQ"))
@@ -41,7 +41,7 @@ async def test_a_long_outage_makes_dead_letters_that_arrive_by_themselves(
     jetstream, cloud, admin, alice, listener, hook
 ):
     jetstream.stop()
-    await restart_with(cloud, nats_url=jetstream.url)
+    await configure(cloud, nats_url=jetstream.url)
     await emit(cloud, alice, 5)
     await failed(cloud, "nats", 1)
     await until(lambda: len(listener.taken), 5)

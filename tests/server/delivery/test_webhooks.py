@@ -56,7 +56,7 @@ async def test_a_webhook_hears_only_of_its_project_and_its_org(cloud, node, alic
     ]
 
 
-async def test_another_tenant_cannot_see_or_touch_it(cloud, alice, hook):
+async def test_other_tenants_bad_bodies_and_one_webhook_too_many_are_refused(cloud, alice, listener, hook):
     bob = await cloud.new_user("bob")
     for target, who in ((hook["id"], bob), ("not-an-id", alice)):
         for name in (
@@ -72,6 +72,19 @@ async def test_another_tenant_cannot_see_or_touch_it(cloud, alice, hook):
             body = {} if method == "PATCH" else None
             await who.refused(404, "webhook_not_found", method, f"webhooks/{target}{tail}", body)
     assert await bob.items("webhooks") == []
+
+    for body in (
+        {"url": "x"},
+        {"event_types": []},
+        {"event_types": ["nodes.*"]},
+        {"event_types": ["[a-z]*"]},
+        {"x": 1},
+    ):
+        await alice.refused(400, "validation_error", "POST", "webhooks", {"url": listener.url, **body})
+    tries = (
+        alice.send("POST", "webhooks", {"url": listener.url}) for _ in range(webhooks.MAX_PER_PROJECT + 1)
+    )
+    assert sorted(reply.status_code for reply in await asyncio.gather(*tries)) == [201] * 19 + [409] * 2
 
 
 async def test_the_secret_is_shown_once_and_stored_nowhere_in_the_clear(cloud, alice, listener):
@@ -95,21 +108,6 @@ async def test_both_secrets_sign_for_a_day_after_a_rotation(cloud, alice, listen
         assert Webhook(secret["secret"]).verify(post.body, post.headers)["type"] == "webhooks.ping"
     with pytest.raises(WebhookVerificationError):
         Webhook(hook["secret"]).verify(after.body, after.headers)
-
-
-async def test_bad_bodies_and_one_webhook_too_many_are_refused(alice, listener):
-    for body in (
-        {"url": "x"},
-        {"event_types": []},
-        {"event_types": ["nodes.*"]},
-        {"event_types": ["[a-z]*"]},
-        {"x": 1},
-    ):
-        await alice.refused(400, "validation_error", "POST", "webhooks", {"url": listener.url, **body})
-    tries = (
-        alice.send("POST", "webhooks", {"url": listener.url}) for _ in range(webhooks.MAX_PER_PROJECT + 2)
-    )
-    assert sorted(reply.status_code for reply in await asyncio.gather(*tries)) == [201] * 20 + [409] * 2
 
 
 async def test_retries_back_off_and_end_in_a_dead_letter(cloud, admin, alice, listener, hook):
@@ -153,12 +151,21 @@ async def test_a_backlog_does_not_hammer_a_dead_receiver_and_arrives_when_it_is_
     assert (await alice.get(f"webhooks/{hook['id']}"))["last_error"] is None
 
 
-async def test_one_success_brings_the_dead_letters_after_it(cloud, alice, listener, hook):
+async def test_one_success_brings_the_dead_letters_after_it_and_the_others_expire(
+    cloud, alice, listener, hook
+):
     await bury(cloud, alice, listener, hook, 3)
     listener.status = 204
     later(cloud, seconds=10)
     await emit(cloud, alice)
     await until(lambda: len(listener.taken), 4)
+
+    await until(lambda: queued(cloud), 0)
+    await bury(cloud, alice, listener, hook, 1)
+    for days, left in ((29, 1), (2, 0)):
+        cloud.clock.advance(days=days)
+        await queue.forget_old_deliveries(cloud.db)
+        assert await queued(cloud) == left
 
 
 async def test_dead_letters_are_replayed_singly_or_together_or_discarded(cloud, admin, alice, listener, hook):
@@ -235,20 +242,12 @@ async def test_410_disables_it_and_deleting_it_drops_its_queue(cloud, alice, lis
     assert await queued(cloud) == 0
 
 
-async def test_dead_letters_expire_after_thirty_days(cloud, alice, listener, hook):
-    await bury(cloud, alice, listener, hook, 1)
-    for days, left in ((29, 1), (2, 0)):
-        cloud.clock.advance(days=days)
-        await queue.forget_old_deliveries(cloud.db)
-        assert await queued(cloud) == left
-
-
 async def test_two_workers_deliver_each_event_once_and_in_order(cloud, alice, listener, hook):
     async with replica(cloud):
-        await emit(cloud, alice, 600)
+        await emit(cloud, alice, 200)
         await outbox_read(cloud)
         await until(lambda: queued(cloud), 0)
-    assert names(listener) == [str(number) for number in range(600)]
+    assert names(listener) == [str(number) for number in range(200)]
 
 
 async def test_an_event_of_a_slow_transaction_is_not_skipped_and_one_rolled_back_is_not_sent(

@@ -13,7 +13,9 @@ async def heard(cloud, user, about=""):
     ]
 
 
-async def test_a_job_that_runs_and_ends_as_asked_tells_nobody(cloud, node, admin, alice):
+async def test_the_owner_hears_of_a_start_after_a_wait_and_not_of_a_job_that_went_as_asked(
+    cloud, node, admin, alice
+):
     job = await alice.allocate(command=["true"])
     node.workload(job).finish()
     await alice.reaches(job, "released")
@@ -22,8 +24,6 @@ async def test_a_job_that_runs_and_ends_as_asked_tells_nobody(cloud, node, admin
     await alice.reaches(box, "released")
     assert (await heard(cloud, alice, "allocation"), await heard(cloud, admin)) == ([], [])
 
-
-async def test_the_owner_hears_of_a_start_after_a_wait(cloud, node, alice):
     first = await alice.allocate(8)
     waiters = [await alice.request(queue=True, name="box"), await alice.request(queue=True, command=["true"])]
     cloud.clock.advance(minutes=1)

@@ -74,29 +74,23 @@ async def test_another_replica_streams_own_events_and_notifications_and_no_other
     await until(lambda: feeds.open_feeds.total(), 0)
 
 
-@pytest.mark.parametrize("path", ["events/stream", "notifications/stream"])
-async def test_a_stream_resumes_after_any_block_without_a_gap_or_a_repeat(cloud, alice, path):
+async def test_a_stream_resumes_after_any_block_without_a_gap_or_a_repeat(cloud, alice):
     for amount in ("1.00", "2.00"):
         await cloud.credit(alice, amount)
     await outbox_read(cloud)
-    assert await so_far(cloud, alice, path) == []
-    whole = await so_far(cloud, alice, path, **{"Last-Event-ID": "0"})
-    assert [block["data"] for block in whole if "event" in block] == (await alice.items("notifications"))[
-        ::-1
-    ]
-    for number, block in enumerate(whole, 1):
-        assert await so_far(cloud, alice, path, **{"Last-Event-ID": block["id"]}) == whole[number:]
-    for bad in ("x", "-1", "1-2", "9" * 19, "1-" + "9" * 19 + ".0", "٣".encode()):
-        await alice.refused(400, "validation_error", "GET", path, headers={"Last-Event-ID": bad})
+    for path in ("events/stream", "notifications/stream"):
+        assert await so_far(cloud, alice, path) == []
+        whole = await so_far(cloud, alice, path, **{"Last-Event-ID": "0"})
+        assert [block["data"] for block in whole if "event" in block] == (await alice.items("notifications"))[
+            ::-1
+        ]
+        for number, block in enumerate(whole, 1):
+            assert await so_far(cloud, alice, path, **{"Last-Event-ID": block["id"]}) == whole[number:]
+        for bad in ("x", "-1", "1-2", "9" * 19, "1-" + "9" * 19 + ".0", "٣".encode()):
+            await alice.refused(400, "validation_error", "GET", path, headers={"Last-Event-ID": bad})
 
 
-async def test_a_position_from_before_a_restore_resumes_from_now(cloud, alice):
-    async with stream(cloud, alice, **{"Last-Event-ID": "999-99999999999.1"}) as received:
-        await emit(cloud, alice)
-        assert (await anext(received))["data"]["subject"] == "test"
-
-
-async def test_a_backlog_longer_than_one_read_arrives_whole(cloud, alice):
+async def test_a_stream_resumes_from_far_behind_and_from_before_a_restore(cloud, alice):
     await emit(cloud, alice, 1200)
     await outbox_read(cloud)
     whole = await so_far(cloud, alice, **{"Last-Event-ID": "0"})
@@ -105,19 +99,9 @@ async def test_a_backlog_longer_than_one_read_arrives_whole(cloud, alice):
     ]
     assert names == [str(number) for number in range(1200)]
 
-
-async def test_a_token_for_events_alone_gets_no_notifications(cloud, alice):
-    narrow = Api(cloud, (await alice.post("tokens", {"name": "n", "scopes": ["events:read"]}))["token"])
-    whole = await so_far(cloud, narrow, **{"Last-Event-ID": "0"})
-    assert whole and not any("event" in block for block in whole)
-    async with socket(cloud, subprotocols=[narrow.token]) as connection:
-        assert await close_code(connection) == 4403
-
-
-async def test_a_quiet_stream_has_a_heartbeat(cloud, alice, monkeypatch):
-    monkeypatch.setattr(feeds, "HEARTBEAT_SECONDS", 0.01)
-    async with stream(cloud, alice) as received:
-        assert (await anext(received)).keys() == {"id"}
+    async with stream(cloud, alice, **{"Last-Event-ID": "999-99999999999.1"}) as received:
+        await emit(cloud, alice)
+        assert (await anext(received))["data"]["subject"] == "test"
 
 
 @pytest.mark.parametrize("how", ["disabled", "signed out"])
@@ -170,7 +154,9 @@ async def test_the_socket_delivers_from_any_replica_and_resumes(cloud, alice):
         assert await close_code(connection) == 1012
 
 
-async def test_the_socket_refuses_a_bad_token_one_in_the_url_and_a_bad_position(cloud, alice):
+async def test_the_socket_refuses_bad_tokens_and_positions_and_a_narrow_token_gets_no_notifications(
+    cloud, alice
+):
     for query, protocols, code in (
         ("", None, 4401),
         ("", ["gput_guess"], 4401),
@@ -180,8 +166,14 @@ async def test_the_socket_refuses_a_bad_token_one_in_the_url_and_a_bad_position(
         async with socket(cloud, query, subprotocols=protocols) as connection:
             assert await close_code(connection) == code
 
+    narrow = Api(cloud, (await alice.post("tokens", {"name": "n", "scopes": ["events:read"]}))["token"])
+    whole = await so_far(cloud, narrow, **{"Last-Event-ID": "0"})
+    assert whole and not any("event" in block for block in whole)
+    async with socket(cloud, subprotocols=[narrow.token]) as connection:
+        assert await close_code(connection) == 4403
 
-async def test_open_streams_are_limited(cloud, alice, monkeypatch):
+
+async def test_open_streams_are_limited_and_have_a_heartbeat(cloud, alice, monkeypatch):
     monkeypatch.setattr(feeds, "MAX_PER_PRINCIPAL", 2)
     async with AsyncExitStack() as stack:
         for _ in range(2):
@@ -189,6 +181,10 @@ async def test_open_streams_are_limited(cloud, alice, monkeypatch):
         await alice.refused(409, "quota_exceeded", "GET", "events/stream")
     await until(lambda: feeds.open_feeds.total(), 0)
     assert await so_far(cloud, alice) == []
+
+    monkeypatch.setattr(feeds, "HEARTBEAT_SECONDS", 0.01)
+    async with stream(cloud, alice) as received:
+        assert (await anext(received)).keys() == {"id"}
 
 
 async def test_the_sdk_follows_across_a_restart(cloud, alice):

@@ -4,7 +4,7 @@ from aiosmtpd.smtp import AuthResult
 from gpuaas.server.notifications import inbox
 from tests.rigs.certificates import trusted_server
 from tests.rigs.cloud import until
-from tests.rigs.receivers import Relay, failed, later, outbox_read, queued, restart_with
+from tests.rigs.receivers import Relay, configure, failed, later, outbox_read, queued
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ async def relay():
 
 @pytest.fixture(autouse=True)
 async def mailing(relay, cloud, alice):
-    await restart_with(cloud, smtp_url=relay.url, mail_from="GPU cloud <cloud@site.test>")
+    await configure(cloud, smtp_url=relay.url, mail_from="GPU cloud <cloud@site.test>")
     await alice.ok("PATCH", "users/me", {"email": "alice@site.test"})
 
 
@@ -109,7 +109,7 @@ async def test_a_password_is_sent_only_over_tls(cloud, relay, alice, tmp_path, m
 
     relay.stop()
     await relay.start(authenticator=authenticator, auth_require_tls=False)
-    await restart_with(cloud, smtp_url=f"smtp://cloud:p%40ss@localhost:{relay.port}")
+    await configure(cloud, smtp_url=f"smtp://cloud:p%40ss@localhost:{relay.port}")
     await cloud.credit(alice, "1.00")
     await failed(cloud, "mail", 1)
     assert logins == []

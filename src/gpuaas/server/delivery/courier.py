@@ -47,12 +47,6 @@ class _Courier:
     def __init__(self, db: Database, locks: Connection) -> None:
         self._db = db
         self.locks = locks
-        settings = db.process.settings
-        self._kinds = [
-            WEBHOOK,
-            *([NATS] if settings.nats_url else []),
-            *([MAIL] if settings.smtp_url else []),
-        ]
         self._turns: dict[str, asyncio.Task[None]] = {}
         self._publisher: Publisher | None = None
 
@@ -66,7 +60,13 @@ class _Courier:
         )
         for receiver_id in finished:
             self._turns.pop(receiver_id).result()
-        for receiver_id, kind, failures in await queue.receivers_with_work(self._db, self._kinds):
+        settings = self._db.process.settings
+        kinds = [
+            kind
+            for kind, set_up in {WEBHOOK: True, NATS: settings.nats_url, MAIL: settings.smtp_url}.items()
+            if set_up
+        ]
+        for receiver_id, kind, failures in await queue.receivers_with_work(self._db, kinds):
             # Failing webhooks may hang, so they get only half of the room.
             room = kind != WEBHOOK or len(self._turns) < (_AT_ONCE // 2 if failures else _AT_ONCE)
             wanted = room and receiver_id not in self._turns
