@@ -23,7 +23,8 @@ def asyncapi() -> Json:
     _, schemas = msgspec.json.schema_components(
         [Event, Notification, NotificationFrame], ref_template="#/components/schemas/{name}"
     )
-    messages = {name: _event(name, kind) for name, kind in events.TYPES.items()}
+    envelope = schemas.pop("Event")
+    messages = {name: _event(envelope, name, kind) for name, kind in events.TYPES.items()}
     messages["notification"] = {"name": "notification", "payload": _ref("components/schemas/Notification")}
     messages["frame"] = {"name": "frame", "payload": _ref("components/schemas/NotificationFrame")}
     channels = _channels()
@@ -104,21 +105,21 @@ def _channel(server: str, address: str | None, messages: list[str], description:
     }
 
 
-def _event(name: str, kind: events.EventType) -> Json:
+def _event(envelope: Json, name: str, kind: events.EventType) -> Json:
     fields = {"org_id": str | None, "project_id": str | None, **kind.data}
     data = {
         "type": "object",
         "properties": {field: msgspec.json.schema(hint) for field, hint in fields.items()},
         "required": list(fields),
     }
-    subject = {"description": f"The id of the {kind.subject}"}
-    particular = {"properties": {"type": {"const": name}, "subject": subject, "data": data}}
+    subject = {"type": "string", "description": f"The id of the {kind.subject}"}
+    particular = {"type": {"type": "string", "const": name}, "subject": subject, "data": data}
     return {
         "name": name,
         "summary": kind.summary,
         "contentType": "application/cloudevents+json",
         "correlationId": {"location": "$message.payload#/correlationid"},
-        "payload": {"allOf": [_ref("components/schemas/Event"), particular]},
+        "payload": {**envelope, "title": name, "properties": envelope["properties"] | particular},
     }
 
 
