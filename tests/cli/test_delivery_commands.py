@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from gpuaas import sdk
+from gpuaas.wire import delivery
 from tests.rigs.cloud import until
 from tests.rigs.receivers import emit, listening, outbox_read
 from tests.server.conftest import cloud  # noqa: F401
@@ -19,6 +21,11 @@ def gpuaas(cloud, stranger):  # noqa: F811
 
     run.cloud = cloud
     return run
+
+
+def test_the_sdk_exports_their_types():
+    assert sdk.Webhook is delivery.Webhook
+    assert all(hasattr(sdk, name) for name in sdk.__all__) and not hasattr(sdk, "Tally")
 
 
 async def test_a_webhook_is_made_mended_replayed_and_deleted(gpuaas):

@@ -177,7 +177,7 @@ async def outbox_read(cloud):
 
 
 @asynccontextmanager
-async def replica(cloud):
+async def second_worker(cloud):
     other = Cloud(cloud.folder, "", cloud.http)
     other.settings, other.clock = cloud.settings, cloud.clock
     await other.start()

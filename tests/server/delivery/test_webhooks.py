@@ -5,9 +5,9 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from gpuaas.server.delivery import fan_out, metrics, queue, to_webhook, webhooks
-from gpuaas.server.kit import events
+from gpuaas.server.kit import events, resealing, sealing
 from tests.rigs.cloud import until
-from tests.rigs.receivers import emit, failed, later, listening, outbox_read, queued, replica
+from tests.rigs.receivers import emit, failed, later, listening, outbox_read, queued, second_worker
 
 pytestmark = pytest.mark.settings(webhook_allowed_networks="127.0.0.1")
 
@@ -95,6 +95,16 @@ async def test_the_secret_is_shown_once_and_stored_nowhere_in_the_clear(cloud, a
     stored = repr(await cloud.db.rows("SELECT a::text FROM audit_log a")) + repr(cloud.log)
     stored += repr([dict(row) for row in await cloud.db.rows("SELECT * FROM webhooks")])
     assert "hush" not in stored and hook["secret"] not in stored
+
+
+async def test_a_webhook_works_after_the_sealing_key_is_replaced(cloud, alice, listener, hook):
+    new_key = sealing.generate_key("k2")
+    both = await cloud.replica(secret_key=f"{new_key},{cloud.settings.secret_key}")
+    await resealing.reseal(both.db)
+    cloud.db.process.keyring = sealing.Keyring(new_key)
+    await alice.post(f"webhooks/{hook['id']}/ping")
+    [post] = await until(lambda: listener.posts)
+    assert Webhook(hook["secret"]).verify(post.body, post.headers)["subject"] == hook["id"]
 
 
 async def test_both_secrets_sign_for_a_day_after_a_rotation(cloud, alice, listener, hook):
@@ -243,7 +253,7 @@ async def test_410_disables_it_and_deleting_it_drops_its_queue(cloud, alice, lis
 
 
 async def test_two_workers_deliver_each_event_once_and_in_order(cloud, alice, listener, hook):
-    async with replica(cloud):
+    async with second_worker(cloud):
         await emit(cloud, alice, 200)
         await outbox_read(cloud)
         await until(lambda: queued(cloud), 0)

@@ -9,7 +9,7 @@ from websockets.exceptions import ConnectionClosed
 from gpuaas.sdk import Client
 from gpuaas.server.notifications import feeds
 from tests.rigs.cloud import Api, until
-from tests.rigs.receivers import emit, outbox_read, replica
+from tests.rigs.receivers import emit, outbox_read
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +59,8 @@ async def test_another_replica_streams_own_events_and_notifications_and_no_other
     bob = await cloud.new_user("bob")
     other = await alice.post("projects", {"name": "other"})
     await outbox_read(cloud)
-    async with replica(cloud) as second, stream(second, alice) as received:
+    second = await cloud.replica()
+    async with stream(second, alice) as received:
         await bob.allocate()
         await cloud.credit(bob, "1.00")
         await alice.post("allocations", {"gpus": 1}, headers={"X-Project-ID": other["id"]})
@@ -106,8 +107,8 @@ async def test_a_stream_resumes_from_far_behind_and_from_before_a_restore(cloud,
 
 @pytest.mark.parametrize("how", ["disabled", "signed out"])
 async def test_losing_access_ends_streams_on_every_replica(cloud, admin, alice, how):
+    second = await cloud.replica()
     async with (
-        replica(cloud) as second,
         stream(second, alice) as received,
         socket(second, subprotocols=[alice.token]) as connection,
     ):
@@ -133,17 +134,17 @@ async def test_a_removed_member_hears_no_more_of_the_project(cloud, admin, alice
 
 
 async def test_the_socket_delivers_from_any_replica_and_resumes(cloud, alice):
-    async with replica(cloud) as second:
-        async with socket(second, subprotocols=["gpuaas", alice.token]) as connection:
-            assert (connection.subprotocol, json.loads(await connection.recv())["type"]) == (
-                "gpuaas",
-                "ready",
-            )
-            await connection.send(b"ignored")
-            await cloud.credit(alice, "1.00")
-            frame = json.loads(await connection.recv())
-        assert frame["notification"] == (await alice.items("notifications"))[0]
-        await until(lambda: feeds.open_feeds.total(), 0)
+    second = await cloud.replica()
+    async with socket(second, subprotocols=["gpuaas", alice.token]) as connection:
+        assert (connection.subprotocol, json.loads(await connection.recv())["type"]) == (
+            "gpuaas",
+            "ready",
+        )
+        await connection.send(b"ignored")
+        await cloud.credit(alice, "1.00")
+        frame = json.loads(await connection.recv())
+    assert frame["notification"] == (await alice.items("notifications"))[0]
+    await until(lambda: feeds.open_feeds.total(), 0)
     await cloud.credit(alice, "2.00")
     await outbox_read(cloud)
     header = {"Authorization": f"Bearer {alice.token}"}
