@@ -187,6 +187,15 @@ async def second_worker(cloud):
         await other.stop()
 
 
+async def dead_mail(cloud):
+    """A dead letter that nothing sends while the cloud has no relay."""
+    return await cloud.db.one(
+        """INSERT INTO deliveries (id, receiver_id, message_id, type, body, last_error, queued_at, dead_at)
+           VALUES (gen_random_uuid(), 'mail', gen_random_uuid(), 'test', '{}', 'test', $1, $1) RETURNING id""",
+        cloud.clock.now(),
+    )
+
+
 async def queued(cloud):
     return await cloud.db.value("SELECT count(*) FROM deliveries")
 
