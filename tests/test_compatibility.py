@@ -13,7 +13,7 @@ def read(*path):
     return json.loads(ROOT.joinpath(*path).read_text())
 
 
-@pytest.mark.parametrize("name", ["openapi.json"])
+@pytest.mark.parametrize("name", ["openapi.json", "asyncapi.json"])
 def test_nothing_breaks_a_client_of_the_last_release(name):
     assert breaks(read("tests", "released", name), read("docs", name)) == []
 

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from ipaddress import ip_network
 
 from gpuaas.server import api
 from gpuaas.server.kit.routing import PREFIX
+from tests.rigs.receivers import configure, dead_mail
 
 PASSWORD = "long enough"
 CREDIT = {"amount": "1.00", "reason": "test"}
@@ -116,6 +118,23 @@ EXAMPLES = [
     *(Example("POST", f"admin/nodes/{{node}}/{verb}", "ops") for verb in ("probe", "drain", "resume")),
     *(Example("POST", f"admin/nodes/{{node}}/{verb}", "admin") for verb in ("join-token", "revoke")),
     Example("DELETE", "admin/nodes/{node}", "admin"),
+    Example("POST", "webhooks", "manager", {"url": "{own_url}"}),
+    *_reads("manager", "webhooks", "webhooks/{webhook}", "webhooks/{webhook}/dead-letters"),
+    Example("PATCH", "webhooks/{webhook}", "manager", {"description": "new"}),
+    *(
+        Example("POST", f"webhooks/{{webhook}}/{verb}", "manager")
+        for verb in ("ping", "rotate-secret", "replay")
+    ),
+    Example("DELETE", "webhooks/{webhook}", "manager"),
+    *_reads("ops", "admin/dead-letters"),
+    Example("POST", "admin/dead-letters/{letter}/replay", "ops"),
+    Example("DELETE", "admin/dead-letters/{other_letter}", "ops"),
+    Example("POST", "admin/dead-letters/replay", "ops"),
+    *_reads("viewer", "events/stream?after=0&timeout=0"),
+    *_reads("user", "notifications", "notifications/preferences", "notifications/stream?timeout=0"),
+    Example("PATCH", "notifications/{notification}", "user", {"read": True}),
+    Example("POST", "notifications/read", "user"),
+    Example("PATCH", "notifications/preferences/{notification_type}", "user", {"email": False}),
 ]
 
 
@@ -135,7 +154,11 @@ class Scene:
         await cloud.new_member("guest", "viewer", org=org)
         await admin.ok("PUT", f"admin/projects/{project}/members/guest", {"role": "viewer"})
         await alice.post("service-accounts", {"name": "ci"})
+        await configure(cloud, webhook_allowed_networks=[ip_network("127.0.0.1")])
         self.names = {
+            "own_url": f"{cloud.url}/nothing",
+            "notification": (await self.people["user"].items("notifications"))[0]["id"],
+            "notification_type": "node.offline",
             "org": org,
             "project": project,
             "guest": "guest",
@@ -146,6 +169,11 @@ class Scene:
             "invitation_token": (await admin.post("orgs/admin/invitations", {}))["token"],
         }
         made = {
+            "webhook": alice.post(
+                "webhooks", {"url": self.names["own_url"], "event_types": ["webhooks.ping"]}
+            ),
+            "letter": dead_mail(cloud),
+            "other_letter": dead_mail(cloud),
             "job": self.people["member"].allocate(),
             "other_job": alice.allocate(),
             "token": self.people["user"].post("tokens", {"name": "old"}),

@@ -67,8 +67,6 @@ async def test_no_request_gets_a_500_or_a_reply_that_breaks_the_schema(cloud, ad
         *("--header", f"Authorization: Bearer {admin.token}", "--seed", "1", "--max-examples", "10"),
         *("--phases", "fuzzing", "--generation-database", "none", "--no-shrink", "--no-color"),
         *("--checks", "not_a_server_error,response_schema_conformance,content_type_conformance"),
-        # An answer that never ends.
-        *("--exclude-path", "/api/v1/events/stream"),
         cwd=tmp_path,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,
