@@ -13,7 +13,8 @@ from tests.rigs.receivers import configure, emit, failed, later, queued, unread
 
 async def test_events_are_published_under_their_type(jetstream, cloud, admin):
     await configure(cloud, nats_url=jetstream.url)
-    await cloud.add_node()
+    await cloud.invite()
+    await cloud.credit(admin, "1.00")
     await until(jetstream.count, 2)
     published = await jetstream.messages()
     assert [json.loads(message.data) for message in published] == (await admin.items("admin/events"))[-2:]

@@ -1,3 +1,5 @@
+import pytest
+
 from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.server.notifications import inbox, rules
 from tests.rigs.cloud import until
@@ -42,6 +44,7 @@ async def test_the_owner_hears_why_it_failed_was_released_or_was_lost(cloud, nod
     await alice.reaches(forced, "released")
     await node.disconnect()
     await cloud.pass_time(hours=25)
+    await alice.reaches(lost, "released")
 
     assert await heard(cloud, alice, "allocation") == [
         ("allocation.failed", "failed could not start"),
@@ -54,12 +57,17 @@ async def test_the_owner_hears_why_it_failed_was_released_or_was_lost(cloud, nod
     assert await heard(cloud, bob, "allocation") == []
 
 
+@pytest.mark.settings(heartbeat_seconds=1)
 async def test_those_who_manage_an_org_hear_of_its_money_and_its_members_do_not(cloud, node, admin):
     poor, member = await cloud.new_user("poor", credit=None), await cloud.new_user("member", credit=None)
     await admin.ok("PUT", f"admin/orgs/{poor.user.personal_org_id}/members/member", {"role": "member"})
     await cloud.credit(poor, "0.10")
-    await poor.allocate()
-    await cloud.pass_time(minutes=3)
+    job = await poor.allocate()
+    cloud.clock.advance(minutes=3)
+    vouched = "SELECT generation > 1 AND last_seen_at = $1 FROM nodes"
+    await until(lambda: cloud.db.value(vouched, cloud.clock.now()))
+    await cloud.db.pool.execute("UPDATE billing_state SET accrued_at = accrued_at - interval '1 hour'")
+    await poor.reaches(job, "released")
     credited, depleted = await heard(cloud, poor, "balance")
     assert credited[0] == "balance.credited" and credited[1].endswith("was credited 0.10 USD")
     assert depleted[0] == "balance.depleted"
