@@ -1,4 +1,4 @@
-"""A signed-in list of 50 allocations, beside a bare FastAPI route for the same rows. docs/performance.md has the method."""
+"""A signed-in list of 50 allocations, beside a bare FastAPI route for the same rows."""
 
 import json
 import os
