@@ -1,3 +1,4 @@
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +13,8 @@ T = TypeVar("T")
 _POLL_SECONDS = 30
 _OUTAGE_SECONDS = 300
 """How long a wait outlasts a server that is away. The work itself runs on meanwhile."""
+_PROMPT_READS, _PACE_SECONDS = 10, 0.5
+"""A command that prints all the time would otherwise use up its owner's rate limit."""
 _NOT_YET = {
     "active": {"requested", "provisioning"},
     "final": {"requested", "provisioning", "active", "releasing", "release_failed"},
@@ -70,13 +73,16 @@ class Allocations(Area):
         """Its stdout and stderr as they come, until it has ended."""
         route = path("allocations", allocation if is_id(allocation) else self.get(allocation).id, "logs")
         query = {"offset": 0, "timeout": _POLL_SECONDS}
-        while True:
+        for asked in itertools.count():
+            began = time.monotonic()
             response = _patiently(lambda: self._http.send("GET", route, query), math.inf)
             if response.data:
                 yield response.data
             if response.headers["X-Log-Complete"] == "true":
                 return
             query["offset"] = int(response.headers["X-Log-End"])
+            if asked >= _PROMPT_READS:
+                time.sleep(max(0, began + _PACE_SECONDS - time.monotonic()))
 
     def release(self, allocation: str) -> Allocation:
         return self._http.change(Allocation, "POST", path("allocations", allocation, "release"))

@@ -1,6 +1,10 @@
 import asyncio
 import random
+import threading
+import time
+from types import SimpleNamespace
 
+from gpuaas.sdk import Client
 from gpuaas.server.allocations import output
 from gpuaas.wire.protocol import Output
 from tests.rigs.cloud import until
@@ -72,3 +76,19 @@ async def test_a_workload_whose_log_was_deleted_does_not_take_the_agent_down(nod
     await node.connect()
     node.workload(job).finish(5)
     assert (await alice.reaches(job, "released"))["exit_code"] == 5
+
+
+async def test_following_a_chatty_command_stays_under_a_tight_rate_limit(cloud, node, alice, monkeypatch):
+    written = threading.Event()
+    slow_time = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _seconds: written.wait(60))
+    monkeypatch.setattr("gpuaas.sdk._allocations.time", slow_time)
+    job, pauses = await alice.allocate(command=["emit"]), []
+    await cloud.set_policy("rate_limit.api_requests_per_minute", 18, org_id=alice.user.personal_org_id)
+    with Client(cloud.url, alice.token, pause=pauses.append) as client:
+        following = asyncio.create_task(asyncio.to_thread(b"".join, client.allocations.follow(job["id"])))
+        for lines in range(1, 26):
+            node.workload(job).write(b"line\n")
+            await until(lambda: cloud.db.value("SELECT log_end FROM attempts"), 5 * lines)
+        node.workload(job).finish()
+        written.set()
+        assert (await following, pauses) == (b"line\n" * 25, [])
