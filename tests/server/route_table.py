@@ -91,7 +91,10 @@ EXAMPLES = [
     Example("DELETE", "policies/{policy}", "manager"),
     *_reads(
         "ops",
-        *(f"admin/{path}" for path in ("users", "users/{guest}", "orgs", "orgs/{org}/projects", "events")),
+        *(
+            f"admin/{path}"
+            for path in ("users", "users/{guest}", "orgs", "orgs/{org}", "orgs/{org}/projects", "events")
+        ),
     ),
     *_reads(
         "ops",

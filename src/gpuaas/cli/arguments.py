@@ -57,10 +57,6 @@ def policy_value(text: str) -> object:
     return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else words.get(text.lower(), text)
 
 
-def org_ids(given: list[str] | None) -> list[str] | None:
-    return ([] if given == ["all"] else given) if given else None
-
-
 def labels(pairs: list[str] | None) -> dict[str, str] | None:
     if bad := [pair for pair in pairs or () if "=" not in pair]:
         raise Problem(f"'{bad[0]}' is not a label. Write KEY=VALUE.")

@@ -24,7 +24,7 @@ def add_audit_command(
         action: Annotated[
             str | None, typer.Option(help="As in allocation.create, or an area such as node.")
         ] = None,
-        actor: Annotated[str | None, typer.Option(metavar="ID", help="Who acted.")] = None,
+        actor: Annotated[str | None, typer.Option(help="Who acted, by name or id.")] = None,
         target: Annotated[str | None, typer.Option(metavar="ID", help="What was acted on.")] = None,
         project: Annotated[str | None, typer.Option(metavar="ID", help="Where.")] = None,
         refused: Annotated[bool, typer.Option("--refused", help="Only what was not allowed.")] = False,
@@ -37,7 +37,7 @@ def add_audit_command(
         with session() as client:
             entries = reader(client)(
                 action=action,
-                actor_id=actor,
+                actor=actor,
                 target_id=target,
                 project_id=project,
                 outcome="refused" if refused else None,

@@ -23,7 +23,9 @@ def member_commands(members: Callable[[Client, str], Members]) -> typer.Typer:
         """Those with a role there."""
         with session() as client:
             show_all(
-                members(client, where).list(), output, columns("username", "role", "from_groups", "user_id")
+                members(client, where).list(),
+                output,
+                columns("username", "role", "project_id", "from_groups", "user_id"),
             )
 
     @app.command("set")

@@ -31,12 +31,14 @@ def list_(output: Output = Format.TABLE) -> None:
 @app.command()
 def create(
     name: str,
-    org: Annotated[str | None, typer.Option(metavar="ID", help="Without it, the current project's.")] = None,
+    org: Annotated[
+        str | None, typer.Option(help="Its name or id. Without it, the current project's.")
+    ] = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Make a project."""
     with session() as client:
-        show(client.projects.create(name, org_id=org), output)
+        show(client.projects.create(name, org_id=org and client.orgs.get(org).id), output)
 
 
 @app.command()

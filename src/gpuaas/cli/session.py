@@ -29,3 +29,14 @@ def session(url: str | None = None, token: str | None = None) -> Iterator[Client
             if error.status >= 500:
                 problem.args = (f"{problem} Correlation id: {error.correlation_id}",)
         raise problem from None
+
+
+def any_org_id(client: Client, org: str | None) -> str | None:
+    """For staff, who may name any org."""
+    return org and client.admin.orgs.get(org).id
+
+
+def kept_for(client: Client, orgs: list[str] | None) -> list[str] | None:
+    if not orgs:
+        return None
+    return [] if orgs == ["all"] else [client.admin.orgs.get(org).id for org in orgs]

@@ -51,6 +51,9 @@ class Orgs(Area):
     def list(self) -> Iterator[r.Org]:
         return self._http.items(r.Org, "admin/orgs")
 
+    def get(self, org: str) -> r.Org:
+        return self._http.get(r.Org, path("admin", "orgs", org))
+
     def projects(self, org: str) -> Iterator[r.Project]:
         return self._http.items(r.Project, path("admin", "orgs", org, "projects"))
 

@@ -32,6 +32,7 @@ class AuditLogs(Area):
         self,
         *,
         action: str | None = None,
+        actor: str | None = None,
         actor_id: str | None = None,
         target_id: str | None = None,
         project_id: str | None = None,
@@ -39,8 +40,8 @@ class AuditLogs(Area):
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> Iterator[r.AuditEntry]:
-        """Newest first. `action` may be an area, such as `node`; `outcome` is `done` or `refused`."""
-        who = given(actor_id=actor_id, target_id=target_id, project_id=project_id)
+        """Newest first. `action` may be an area, such as `node`; `actor` a name; `outcome` is `done` or `refused`."""
+        who = given(actor=actor, actor_id=actor_id, target_id=target_id, project_id=project_id)
         return self._http.items(
             r.AuditEntry, self._route, action=action, outcome=outcome, since=since, until=until, **who
         )

@@ -19,7 +19,7 @@ from gpuaas.server.delivery import metrics as delivery_metrics
 from gpuaas.server.delivery import queue as deliveries
 from gpuaas.server.fleet import authority, gateway, liveness
 from gpuaas.server.fleet.hooks import FleetHooks
-from gpuaas.server.identity import sessions, tokens, users
+from gpuaas.server.identity import external, sessions, tokens, users
 from gpuaas.server.kit import audit, events, idempotency, jobs, migrations
 from gpuaas.server.kit.clock import Clock
 from gpuaas.server.kit.db import Database, Process, connect, open_database
@@ -65,6 +65,7 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(inbox.forget_old_notifications, 3600, after_seconds=60),
         Sweep(idempotency.forget_expired, 600),
         Sweep(sessions.forget_ended, 3600),
+        Sweep(external.let_groups_lapse, 600, after_seconds=60),
         Sweep(jobs.forget_finished, 3600),
         Sweep(retention.expire_audit_entries, 3600, after_seconds=60),
     ]

@@ -59,3 +59,7 @@ TYPES = {
 
 def matches(event_type: str, patterns: list[str]) -> bool:
     return any(fnmatchcase(event_type, pattern) for pattern in patterns)
+
+
+OF_ORG_FOR_EVERYONE = "billing."
+"""Of an org's own events, only these reach people with no role in the org: the money is what their work runs on."""

@@ -363,6 +363,8 @@ class AuditEntry:
     outcome: str
     target_id: str | None
     project_id: str | None
+    org_id: str | None
+    """Only for what concerns an org as a whole."""
     correlation_id: str
     details: dict[str, Any]
 

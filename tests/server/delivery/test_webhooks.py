@@ -4,7 +4,7 @@ import itertools
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from gpuaas.server.delivery import fan_out, metrics, queue, to_webhook, webhooks
+from gpuaas.server.delivery import courier, fan_out, metrics, queue, to_webhook, webhooks
 from gpuaas.server.kit import events, resealing, sealing
 from tests.rigs.cloud import until
 from tests.rigs.receivers import emit, failed, later, listening, outbox_read, queued, second_worker
@@ -88,6 +88,7 @@ async def test_other_tenants_bad_bodies_and_one_webhook_too_many_are_refused(clo
 
 
 async def test_the_secret_is_shown_once_and_stored_nowhere_in_the_clear(cloud, alice, listener):
+    await outbox_read(cloud)
     hook = await alice.post("webhooks", {"url": f"{listener.url}/hush"}, key="k")
     assert await alice.items("webhooks") == [
         {name: value for name, value in hook.items() if name != "secret"}
@@ -288,3 +289,63 @@ async def test_events_still_flow_after_a_restore_into_a_younger_cluster(cloud, a
     await cloud.restart()
     await emit(cloud, alice, 2)
     await until(lambda: names(listener), ["0", "0", "1"])
+
+
+async def test_without_a_role_in_the_org_one_hears_nothing_of_its_credit(cloud, alice, listener):
+    petra = await cloud.new_member("petra", "admin")
+    await outbox_read(cloud)
+    await petra.post("webhooks", {"url": listener.url})
+    await cloud.credit(alice, "2.00")
+    await emit(cloud, alice)
+    await until(lambda: listener.taken)
+    await until(lambda: queued(cloud), 0)
+    assert [event["type"] for event in listener.taken] == ["provisioning.requested"]
+    for who, hears in ((petra, False), (alice, True)):
+        assert (
+            "balance_credited" in (await who.send("GET", "events/stream?after=0&timeout=0")).text
+        ) == hears
+    [created] = await alice.items("audit-logs?action=webhook.create")
+    assert created["details"]["host"] == f"127.0.0.1:{listener.port}"
+
+
+async def test_a_disabled_webhooks_dead_letters_stay_where_they_are(cloud, admin, alice, listener, hook):
+    [letter] = await bury(cloud, alice, listener, hook, 1)
+    await alice.ok("PATCH", f"webhooks/{hook['id']}", {"enabled": False})
+    await alice.refused(409, "invalid_transition", "POST", f"webhooks/{hook['id']}/replay")
+    await admin.refused(409, "invalid_transition", "POST", f"admin/dead-letters/{letter['id']}/replay")
+    await admin.refused(404, "receiver_not_found", "POST", "admin/dead-letters/replay?receiver=typo")
+    assert (await admin.post("admin/dead-letters/replay"))["count"] == 0
+    assert len(await admin.items("admin/dead-letters")) == 1
+
+
+async def test_one_orgs_hanging_webhooks_leave_room_for_another_org(cloud, alice, listener, monkeypatch):
+    monkeypatch.setattr(courier, "_AT_ONCE", 3)
+    monkeypatch.setattr(courier, "_AT_ONCE_PER_ORG", 2)
+    monkeypatch.setattr(to_webhook, "TIMEOUT_SECONDS", 3600)
+    bob = await cloud.new_user("bob")
+    async with listening() as hanging:
+        hanging.status = None
+        for _ in range(4):
+            await alice.post("webhooks", {"url": hanging.url, "event_types": ["provisioning.*"]})
+        await emit(cloud, alice)
+        await until(lambda: len(hanging.posts) >= 2)
+        await bob.post(f"webhooks/{(await bob.post('webhooks', {'url': listener.url}))['id']}/ping")
+        await until(lambda: listener.taken)
+        assert len(hanging.posts) == 2
+
+
+async def test_webhooks_with_backlogs_take_turns(cloud, alice, listener, monkeypatch):
+    monkeypatch.setattr(courier, "_AT_ONCE", 2)
+    monkeypatch.setattr(courier, "_AT_ONCE_PER_ORG", 1)
+    monkeypatch.setattr(queue, "TURN_SECONDS", 0)
+
+    def taking_a_second(_event):
+        cloud.clock.advance(seconds=1)
+        return 204
+
+    listener.status = taking_a_second
+    for name in "ab":
+        await alice.post("webhooks", {"url": f"{listener.url}/{name}", "event_types": ["provisioning.*"]})
+    await emit(cloud, alice, 3)
+    await until(lambda: len(listener.taken), 6)
+    assert "".join(post.path[-1] for post in listener.posts) in ("ababab", "bababa")

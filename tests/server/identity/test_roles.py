@@ -186,3 +186,29 @@ async def test_a_refresh_token_works_once_and_a_logout_holds_on_every_replica(cl
     await Api(elsewhere, won.json()["access_token"]).refused(401, "token_invalid", "GET", "users/me")
     body = {"refresh_token": won.json()["refresh_token"]}
     await Api(elsewhere).refused(401, "token_invalid", "POST", "auth/token/refresh", body)
+
+
+async def test_an_org_lists_and_can_remove_those_who_are_only_in_its_projects(cloud, alice, lab):
+    bob = await join(cloud, "bob", alice, "orgs/lab", "admin")
+    petra = await join(cloud, "petra", alice, "projects/vision", "owner")
+    listed = {each["username"]: each["project_id"] for each in await bob.items("orgs/lab/members")}
+    assert listed == {"alice": None, "bob": None, "petra": lab["vision"]}
+
+    await bob.ok("PUT", "orgs/lab/members/bob", {"role": "admin"})
+    await alice.ok("PUT", "orgs/lab/members/petra", {"role": "viewer"})
+    await bob.refused(*NOT_ALLOWED, "DELETE", "orgs/lab/members/petra")
+    await alice.ok("DELETE", "orgs/lab/members/petra")
+    await petra.refused(404, "project_not_found", "GET", "projects/vision")
+
+
+async def test_a_disabled_users_invitations_do_not_come_back_with_them(cloud, admin, alice, lab):
+    bob, carol = await join(cloud, "bob", alice, "orgs/lab", "admin"), await cloud.new_user("carol")
+    invitation = await bob.post("orgs/lab/invitations", {})
+    for disabled in (True, False):
+        await admin.ok("PATCH", "admin/users/bob", {"disabled": disabled})
+        assert await alice.items("orgs/lab/invitations") == []
+    await carol.refused(404, "invitation_not_found", "POST", ACCEPT, {"token": invitation["token"]})
+
+
+async def test_nobody_makes_two_orgs_of_one_name(alice, lab):
+    await alice.refused(409, "org_already_exists", "POST", "orgs", {"name": "LAB"})

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx
 import pytest
 
+from gpuaas.server.identity import external
 from tests.rigs.cloud import Api, until
 from tests.rigs.oidc import Provider
 from tests.rigs.processes import Shell
@@ -195,3 +196,45 @@ async def test_the_cli_signs_in_refreshes_by_itself_and_signs_out(cloud, site, p
         assert await cloud.db.value("SELECT count(*) FROM tokens WHERE kind = 'sso'") == 0
     finally:
         shell.close()
+
+
+@pytest.fixture
+async def staff(site, provider, admin):
+    """Ada, an admin of the org `uni` by her group, and the mapping that makes her one."""
+    org = await admin.post("orgs", {"name": "uni"})
+    provider.change(people={"1": ADA | {"groups": ["/staff"]}})
+    ada, _ = await sign_on(site, provider)
+    ada = Api(site, (await ada.post("tokens", {"name": "lasting"}))["token"])
+    mapping = await admin.post(
+        "admin/group-mappings", {"group": "/staff", "role": "admin", "org_id": org["id"]}
+    )
+    await ada.get("orgs/uni/invitations")
+    return ada, mapping
+
+
+async def test_a_groups_role_cannot_be_made_ones_own_and_goes_with_its_mapping(admin, staff):
+    ada, mapping = staff
+    own, lower = (
+        await ada.post("orgs/uni/invitations", {"role": "admin"}),
+        await admin.post("orgs/uni/invitations", {}),
+    )
+    await ada.refused(403, "insufficient_permissions", "PUT", "orgs/uni/members/ada", {"role": "admin"})
+    await ada.refused(
+        403, "insufficient_permissions", "POST", "auth/invitations/accept", {"token": own["token"]}
+    )
+    assert (await ada.post("auth/invitations/accept", {"token": lower["token"]}))["from_groups"]
+    await admin.refused(409, "role_from_group", "DELETE", "orgs/uni/members/ada")
+
+    await admin.ok("DELETE", f"admin/group-mappings/{mapping['id']}")
+    await ada.refused(404, "org_not_found", "GET", "orgs/uni")
+
+
+async def test_a_groups_role_lapses_for_someone_who_never_signs_in_again(cloud, staff):
+    ada, _ = staff
+    await cloud.set_policy("auth.session_seconds", 86400)
+    cloud.clock.advance(hours=23)
+    await external.let_groups_lapse(cloud.db)
+    await ada.get("orgs/uni")
+    cloud.clock.advance(hours=2)
+    await external.let_groups_lapse(cloud.db)
+    await ada.refused(404, "org_not_found", "GET", "orgs/uni")

@@ -70,3 +70,25 @@ async def test_a_month_is_dropped_once_all_of_it_is_past_retention(cloud, admin)
     await retention.expire_audit_entries(cloud.db)
     assert await found(admin, action="sku.create") == []
     assert await found(admin, target_id=month) == [(None, "audit.expire")]
+
+
+async def test_an_entry_is_in_the_log_of_the_place_that_the_request_named(cloud, alice):
+    org, project = alice.user.personal_org_id, alice.user.default_project_id
+    manager = await cloud.new_member("petra", "admin")
+    vera = (await cloud.new_member("vera", "viewer", org=org)).within(None)
+    await vera.refused(403, "insufficient_permissions", "POST", f"projects/{project}/invitations", {})
+    await vera.refused(403, "insufficient_permissions", "DELETE", f"orgs/{org}/members/alice")
+
+    in_project, in_org = ("vera", "invitation.create"), ("vera", "member.remove")
+    assert await found(vera, "audit-logs", outcome="refused") == []
+    assert await found(manager, "audit-logs", actor="VERA") == [in_project]
+    assert await found(alice, "audit-logs", actor="vera") == [in_org, in_project]
+    assert ("admin", "balance.credit") in await found(alice, "audit-logs")
+
+
+async def test_an_entry_names_what_was_acted_on_and_holds_nothing_that_the_route_ignored(alice):
+    await alice.post("service-accounts", {"name": "ci"})
+    token = await alice.post("service-accounts/ci/tokens", {"name": "t", "scopes": ["catalog:read"]})
+    await alice.ok("DELETE", f"service-accounts/ci/tokens/{token['id']}?approved_by=admin")
+    [entry] = await alice.items("audit-logs?action=token.revoke")
+    assert (entry["target_id"], "approved_by" in entry["details"]) == (token["id"], False)

@@ -117,3 +117,8 @@ async def test_replicas_share_a_limit_in_valkey_and_pass_and_count_requests_with
     if fault == signal.SIGSTOP:
         valkey.send_signal(signal.SIGCONT)
         await until(status, 429)
+
+
+async def test_requests_for_routes_that_do_not_exist_are_counted_too(cloud, alice):
+    await cloud.set_policy(RATE, 2, org_id=alice.user.personal_org_id)
+    assert await statuses(*(alice.send("GET", "no-such-route") for _ in range(3))) == {404: 2, 429: 1}

@@ -5,7 +5,7 @@ import typer
 from gpuaas.cli import arguments
 from gpuaas.cli.nodes import TABLE
 from gpuaas.cli.output import Format, Output, columns, note, show, show_all
-from gpuaas.cli.session import session
+from gpuaas.cli.session import kept_for, session
 from gpuaas.sdk import NodeDetail, NodeInvitation
 
 app = typer.Typer(name="nodes", help="Add, inspect and retire machines.", no_args_is_help=True)
@@ -19,7 +19,7 @@ Labels = Annotated[
 KeptFor = Annotated[
     list[str] | None,
     typer.Option(
-        "--for-org", metavar="ID", help="Keep it for this org. Can be repeated; `all` opens it again."
+        "--for-org", metavar="ORG", help="Keep it for this org. Can be repeated; `all` opens it again."
     ),
 ]
 _TABLE = {**TABLE, **columns("labels", "last_seen_at")}
@@ -74,7 +74,7 @@ def add(
     with session() as client:
         _show_invitation(
             client.admin.nodes.add(
-                name, region=region, labels=arguments.labels(labels), org_ids=arguments.org_ids(orgs)
+                name, region=region, labels=arguments.labels(labels), org_ids=kept_for(client, orgs)
             ),
             output,
         )
@@ -99,7 +99,7 @@ def update(
     with session() as client:
         _show_state(
             client.admin.nodes.update(
-                node, region=region, labels=arguments.labels(labels), org_ids=arguments.org_ids(orgs)
+                node, region=region, labels=arguments.labels(labels), org_ids=kept_for(client, orgs)
             ),
             output,
         )

@@ -4,12 +4,12 @@ import typer
 
 from gpuaas.cli import arguments
 from gpuaas.cli.output import Format, Output, columns, show, show_all
-from gpuaas.cli.session import session
+from gpuaas.cli.session import any_org_id, session
 from gpuaas.sdk import Policy
 
 app = typer.Typer(name="policies", help="Limits that change while the cloud runs.", no_args_is_help=True)
 
-Org = Annotated[str | None, typer.Option(metavar="ID", help="For this org only.")]
+Org = Annotated[str | None, typer.Option(help="For this org only.")]
 Project = Annotated[str | None, typer.Option(metavar="ID", help="For this project only.")]
 
 
@@ -47,18 +47,20 @@ def set_(
         # An amount of money stays text, even when it looks like a whole number.
         is_text = isinstance(client.admin.policies.get(key).default, str)
         typed = value if is_text else arguments.policy_value(value)
-        _show(client.admin.policies.set(key, typed, org_id=org, project_id=project), output)
+        _show(
+            client.admin.policies.set(key, typed, org_id=any_org_id(client, org), project_id=project), output
+        )
 
 
 @app.command()
 def unset(key: str, org: Org = None, project: Project = None, output: Output = Format.TABLE) -> None:
     """Go back to the next wider value, or to the default."""
     with session() as client:
-        _show(client.admin.policies.unset(key, org_id=org, project_id=project), output)
+        _show(client.admin.policies.unset(key, org_id=any_org_id(client, org), project_id=project), output)
 
 
 @app.command()
 def explain(key: str, org: Org = None, project: Project = None, output: Output = Format.TABLE) -> None:
     """What holds in an org or a project, and where it comes from."""
     with session() as client:
-        show(client.admin.policies.effective(key, org_id=org, project_id=project), output)
+        show(client.admin.policies.effective(key, org_id=any_org_id(client, org), project_id=project), output)

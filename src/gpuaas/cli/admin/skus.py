@@ -7,7 +7,7 @@ from gpuaas.cli import arguments
 from gpuaas.cli.admin.nodes import KeptFor
 from gpuaas.cli.catalog import TABLE
 from gpuaas.cli.output import Format, Output, columns, show, show_all
-from gpuaas.cli.session import session
+from gpuaas.cli.session import kept_for, session
 
 app = typer.Typer(name="skus", help="Decide what is for sale.", no_args_is_help=True)
 
@@ -54,7 +54,7 @@ def create(
             memory_mib=memory_mib,
             node_labels=arguments.labels(node_labels),
             description=description,
-            org_ids=arguments.org_ids(orgs),
+            org_ids=kept_for(client, orgs),
         )
         show(sku, output)
 
@@ -85,7 +85,7 @@ def update(
             memory_mib=memory_mib,
             node_labels=arguments.labels(node_labels),
             description=description,
-            org_ids=arguments.org_ids(orgs),
+            org_ids=kept_for(client, orgs),
         )
         show(sku, output)
 

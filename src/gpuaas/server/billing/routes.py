@@ -50,7 +50,7 @@ async def credit_user(tx: Transaction, id: str, body: Credit) -> LedgerEntry:
     """Credit the user's personal org."""
     user = await users.find(tx, id)
     if not user.personal_org_id:
-        raise NotFound("org", f"of {user.username}", "Credit their group's with `gpuaas admin orgs credit`.")
+        raise NotFound("org", None, f"{user.username} has no personal one. Use `gpuaas admin orgs credit`.")
     return await credit_org(tx, user.personal_org_id, body)
 
 

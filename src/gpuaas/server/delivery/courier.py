@@ -6,6 +6,8 @@ transaction, so nothing is open while a receiver is called, and a killed worker'
 
 import asyncio
 import importlib
+import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -22,7 +24,7 @@ log = structlog.get_logger()
 _BATCH = {NATS: 250, WEBHOOK: 20, MAIL: 20}
 _SENDER = {NATS: "to_nats", WEBHOOK: "to_webhook", MAIL: "to_smtp"}
 _loaded: set[str] = set()
-_AT_ONCE = 256
+_AT_ONCE, _AT_ONCE_PER_ORG = 256, 32
 _LOCK = "hashtextextended('gpuaas receiver ' || {}, 0)"
 
 
@@ -48,6 +50,10 @@ class _Courier:
         self._db = db
         self.locks = locks
         self._turns: dict[str, asyncio.Task[None]] = {}
+        self._orgs: dict[str, str | None] = {}
+        """Of the receivers that have a turn."""
+        self._slow: set[str] = set()
+        """Webhooks whose last turn ran out of time."""
         self._publisher: Publisher | None = None
 
     async def look(self, woken: asyncio.Event) -> None:
@@ -59,6 +65,7 @@ class _Courier:
             timeout=10,
         )
         for receiver_id in finished:
+            del self._orgs[receiver_id]
             self._turns.pop(receiver_id).result()
         settings = self._db.process.settings
         kinds = [
@@ -66,17 +73,23 @@ class _Courier:
             for kind, set_up in {WEBHOOK: True, NATS: settings.nats_url, MAIL: settings.smtp_url}.items()
             if set_up
         ]
-        for receiver_id, kind, failures in await queue.receivers_with_work(self._db, kinds):
-            # Failing webhooks may hang, so they get only half of the room.
-            room = kind != WEBHOOK or len(self._turns) < (_AT_ONCE // 2 if failures else _AT_ONCE)
+        busy = Counter(self._orgs.values())
+        for receiver_id, kind, failures, org_id in await queue.receivers_with_work(self._db, kinds):
+            # Failing and slow webhooks hold their places long, so they get only half of the room.
+            places = _AT_ONCE // 2 if failures or receiver_id in self._slow else _AT_ONCE
+            room = kind != WEBHOOK or (len(self._turns) < places and busy[org_id] < _AT_ONCE_PER_ORG)
             wanted = room and receiver_id not in self._turns
             if wanted and await self.locks.fetchval(
                 f"SELECT pg_try_advisory_lock({_LOCK.format('$1')})", receiver_id, timeout=10
             ):
                 turn = self._turns[receiver_id] = asyncio.create_task(self._serve(receiver_id, kind))
                 turn.add_done_callback(lambda _: woken.set())
+                self._orgs[receiver_id] = org_id
+                busy[org_id] += 1
 
     async def _serve(self, receiver_id: str, kind: str) -> None:
+        self._slow.discard(receiver_id)
+        ends_at = time.monotonic() + queue.TURN_SECONDS
         while batch := await queue.next_batch(self._db, receiver_id, _BATCH[kind]):
             try:
                 outcomes = await self._send(receiver_id, kind, batch)
@@ -92,6 +105,9 @@ class _Courier:
                 log.warning(
                     "delivery failed", receiver=receiver_id, error=failure.error, dead_letters=len(died)
                 )
+            if kind == WEBHOOK and time.monotonic() > ends_at:
+                self._slow.add(receiver_id)
+                return
 
     async def _send(self, receiver_id: str, kind: str, batch: Sequence[Delivery]) -> Outcomes:
         # A sender's libraries load when it is first needed, and in a thread, so that no request waits for them.

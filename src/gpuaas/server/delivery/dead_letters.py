@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpuaas.server.delivery import queue
 from gpuaas.server.kit import events
 from gpuaas.server.kit.db import Reader, Row, Transaction
-from gpuaas.server.kit.errors import NotFound
+from gpuaas.server.kit.errors import Conflict, NotFound
 from gpuaas.server.kit.ids import id_or_none
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.wire.delivery import DeadLetter, Tally
@@ -33,6 +33,8 @@ async def announce(tx: Transaction, receiver_id: str, died: Sequence[Row]) -> No
 
 
 async def list_dead(db: Reader, paging: PageRequest, receiver_id: str | None) -> Page[DeadLetter]:
+    if receiver_id is not None:
+        await _is_enabled(db, receiver_id)
     rows = await db.rows(
         f"{_DEAD} AND ($1::text IS NULL OR receiver_id = $1) AND id < $2 ORDER BY id DESC LIMIT $3",
         *(receiver_id, paging.before_id, paging.limit),
@@ -49,19 +51,36 @@ async def get(db: Reader, letter_id: str) -> DeadLetter:
 
 async def replay(tx: Transaction, letter_id: str) -> Tally:
     letter = await get(tx, letter_id)
+    await _require_enabled(tx, letter.receiver)
     await queue.wake(tx, letter.receiver)
     return Tally(id=letter.id, count=await _revive(tx, "id = $2", letter.id))
 
 
 async def replay_all(tx: Transaction, receiver_id: str | None) -> Tally:
+    """Of one receiver, or of all that are enabled."""
+    if receiver_id is not None:
+        await _require_enabled(tx, receiver_id)
     rows = await tx.rows(
-        f"SELECT DISTINCT receiver FROM ({_DEAD}) d WHERE $1::text IS NULL OR receiver = $1 ORDER BY 1",
+        f"""SELECT DISTINCT receiver FROM ({_DEAD}) d JOIN receivers r ON r.id = receiver AND r.enabled
+            WHERE $1::text IS NULL OR receiver = $1 ORDER BY 1""",
         receiver_id,
     )
     receivers = [row["receiver"] for row in rows]
     for receiver in receivers:
         await queue.wake(tx, receiver)
     return Tally(id=receiver_id or "all", count=await _revive(tx, "receiver_id = ANY($2)", receivers))
+
+
+async def _is_enabled(db: Reader, receiver_id: str) -> bool:
+    enabled: bool | None = await db.value("SELECT enabled FROM receivers WHERE id = $1", receiver_id)
+    if enabled is None:
+        raise NotFound("receiver", receiver_id, "Give `nats`, `mail` or a webhook's id.")
+    return enabled
+
+
+async def _require_enabled(db: Reader, receiver_id: str) -> None:
+    if not await _is_enabled(db, receiver_id):
+        raise Conflict("invalid_transition", "The webhook is disabled. Enable it first.")
 
 
 async def _revive(tx: Transaction, condition: str, argument: object) -> int:

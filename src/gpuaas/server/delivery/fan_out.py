@@ -5,7 +5,7 @@ from collections import defaultdict
 from gpuaas.server.delivery import queue
 from gpuaas.server.kit import events
 from gpuaas.server.kit.db import Database, Row, Transaction
-from gpuaas.wire.events import matches
+from gpuaas.wire.events import OF_ORG_FOR_EVERYONE, matches
 from gpuaas.wire.resources import Event
 
 
@@ -22,7 +22,7 @@ async def _queue(tx: Transaction, batch: list[Event]) -> None:
     orgs = {event.data["org_id"] for event in batch} - {None}
     webhooks: defaultdict[str, list[Row]] = defaultdict(list)
     for row in await tx.rows(
-        """SELECT w.id, w.org_id, w.project_id, w.event_types, w.created_at
+        """SELECT w.id, w.org_id, w.project_id, w.event_types, w.with_org, w.created_at
            FROM webhooks w JOIN receivers r ON r.id = w.id::text
            WHERE w.org_id = ANY($1) AND r.enabled FOR KEY SHARE OF r""",
         list(orgs),
@@ -39,8 +39,9 @@ async def _queue(tx: Transaction, batch: list[Event]) -> None:
 
 
 def _wants(webhook: Row, event: Event) -> bool:
+    with_org = webhook["with_org"] or event.type.startswith(OF_ORG_FOR_EVERYONE)
     return (
-        event.data["project_id"] in (None, webhook["project_id"])
+        (event.data["project_id"] == webhook["project_id"] if event.data["project_id"] else with_org)
         and event.time >= webhook["created_at"]
         and matches(event.type, webhook["event_types"])
     )

@@ -18,6 +18,8 @@ from gpuaas.server.kit.ids import new_id
 NATS, MAIL, WEBHOOK = "nats", "mail", "webhook"
 TOPIC = "deliveries"
 MAX_ATTEMPTS = 8
+TURN_SECONDS = 3
+"""After this long, a webhook starts no further delivery until others have had their turn."""
 _LONGEST_PAUSE_SECONDS = 60
 _LONGEST_WAIT = timedelta(hours=1)
 _PROBE_EVERY = timedelta(minutes=5)
@@ -73,7 +75,8 @@ _READY = "r.enabled AND r.resume_at <= $1"
 
 async def receivers_with_work(db: Reader, kinds: Sequence[str]) -> list[Row]:
     return await db.rows(
-        f"""SELECT id, kind, failures FROM receivers r
+        f"""SELECT id, kind, failures, (SELECT org_id FROM webhooks w WHERE w.id = (
+                    CASE WHEN r.kind = '{WEBHOOK}' THEN r.id END)::uuid) FROM receivers r
             WHERE {_READY} AND kind = ANY($2) AND (EXISTS ({_LIVE}) OR probe_at <= $1 AND EXISTS ({_DEAD}))
             ORDER BY failures, resume_at""",
         *(db.now(), kinds),
@@ -101,7 +104,7 @@ async def settle(
     if taken := [delivery.id for delivery, failure in tried if failure is None]:
         tx.write("DELETE FROM deliveries WHERE id = ANY($1)", taken)
         tx.write(
-            """UPDATE receivers SET failures = 0, last_error = NULL, last_success_at = $2,
+            """UPDATE receivers SET failures = 0, last_error = NULL, last_success_at = $2, resume_at = $2,
                    probe_at = CASE WHEN failures > 0 THEN $2 ELSE probe_at END WHERE id = $1""",
             *(receiver_id, tx.now()),
         )

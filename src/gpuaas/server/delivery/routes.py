@@ -19,7 +19,7 @@ _Receiver = Annotated[str | None, Query(max_length=64, description="`nats`, `mai
 @api.change("POST", "webhooks", "webhook.create", status=201)
 async def create_webhook(tx: Transaction, caller: Caller, body: NewWebhook) -> WebhookWithSecret:
     """The secret is shown only here."""
-    return await webhooks.create(tx, caller.org_id, caller.project_id, body)
+    return await webhooks.create(tx, caller, body)
 
 
 @api.get("webhooks")
@@ -35,7 +35,7 @@ async def get_webhook(db: Reader, caller: Caller, id: str) -> Webhook:
 @api.change("PATCH", "webhooks/{id}", "webhook.update")
 async def update_webhook(tx: Transaction, caller: Caller, id: str, body: WebhookChange) -> Webhook:
     """Events are not kept for a webhook while it is disabled."""
-    return await webhooks.change(tx, await webhooks.lock(tx, caller.project_id, id), body)
+    return await webhooks.change(tx, caller, await webhooks.lock(tx, caller.project_id, id), body)
 
 
 @api.change("DELETE", "webhooks/{id}", "webhook.delete", status=204)

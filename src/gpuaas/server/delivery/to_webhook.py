@@ -7,6 +7,7 @@ changes nothing. httpx's bare transport follows no redirect, keeps no cookie and
 import asyncio
 import socket
 import ssl
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -17,7 +18,7 @@ import httpx
 from standardwebhooks import Webhook as Signer
 
 from gpuaas import __version__
-from gpuaas.server.delivery import addresses, webhooks
+from gpuaas.server.delivery import addresses, queue, webhooks
 from gpuaas.server.delivery.addresses import Target
 from gpuaas.server.delivery.queue import Delivery, Failure, Fault, Outcomes
 from gpuaas.server.kit.db import Database
@@ -54,12 +55,12 @@ async def send(db: Database, webhook_id: str, batch: Sequence[Delivery]) -> Outc
     candidates = [address for address in found if addresses.permitted(ip_address(address), allowed)]
     if not candidates:
         return [Failure(Fault.DOWN, f"The host {addresses.NOT_ALLOWED}.")]
-    outcomes = []
+    outcomes, ends_at = [], time.monotonic() + queue.TURN_SECONDS
     async with httpx.AsyncHTTPTransport(verify=_trust(), trust_env=False) as transport:
         for delivery in batch:
             failure = await _deliver(transport, target, candidates, endpoint.secrets, delivery)
             outcomes.append(failure)
-            if failure and failure.fault is not Fault.REFUSED:
+            if (failure and failure.fault is not Fault.REFUSED) or time.monotonic() > ends_at:
                 break
     return outcomes
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from gpuaas.server.delivery import addresses, queue
 from gpuaas.server.kit import events
+from gpuaas.server.kit.access import Caller
 from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.server.kit.errors import Conflict, NotFound
 from gpuaas.server.kit.ids import id_or_none, new_id
@@ -32,7 +33,8 @@ class Endpoint:
     secrets: list[bytes]
 
 
-async def create(tx: Transaction, org_id: str, project_id: str, new: NewWebhook) -> WebhookWithSecret:
+async def create(tx: Transaction, caller: Caller, new: NewWebhook) -> WebhookWithSecret:
+    org_id, project_id = caller.org_id, caller.project_id
     webhook_id, secret = new_id(), os.urandom(32)
     sealed_url = _sealed_url(tx, webhook_id, new.url)
     await tx.execute("SELECT pg_advisory_xact_lock(hashtext('gpuaas webhooks'), hashtext($1))", project_id)
@@ -41,9 +43,9 @@ async def create(tx: Transaction, org_id: str, project_id: str, new: NewWebhook)
         raise Conflict("quota_exceeded", message, limit=MAX_PER_PROJECT)
     tx.write(
         """INSERT INTO webhooks (id, org_id, project_id, description, event_types, sealed_url, sealed_secret,
-               created_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)""",
+               created_at, with_org) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)""",
         *(webhook_id, org_id, project_id, new.description, new.event_types, sealed_url),
-        *(tx.process.keyring.seal(webhook_id, secret), tx.now()),
+        *(tx.process.keyring.seal(webhook_id, secret), tx.now(), bool(caller.org_role)),
     )
     tx.write("INSERT INTO receivers (id, kind) VALUES ($1, $2)", webhook_id, queue.WEBHOOK)
     return _with_secret(await get(tx, project_id, webhook_id), secret)
@@ -72,12 +74,13 @@ async def lock(tx: Transaction, project_id: str, webhook_id: str) -> Webhook:
     return await get(tx, project_id, webhook_id)
 
 
-async def change(tx: Transaction, webhook: Webhook, changes: WebhookChange) -> Webhook:
+async def change(tx: Transaction, caller: Caller, webhook: Webhook, changes: WebhookChange) -> Webhook:
     sealed_url = None if changes.url is None else _sealed_url(tx, webhook.id, changes.url)
     tx.write(
         """UPDATE webhooks SET sealed_url = coalesce($2, sealed_url), description = coalesce($3, description),
-               event_types = coalesce($4, event_types) WHERE id = $1""",
+               event_types = coalesce($4, event_types), with_org = coalesce($5, with_org) WHERE id = $1""",
         *(webhook.id, sealed_url, changes.description, changes.event_types),
+        None if sealed_url is None else bool(caller.org_role),
     )
     tx.write(
         "UPDATE receivers SET enabled = coalesce($2, enabled) WHERE id = $1", webhook.id, changes.enabled
@@ -121,6 +124,8 @@ async def endpoint(db: Reader, webhook_id: str) -> Endpoint | None:
 
 def _sealed_url(tx: Transaction, webhook_id: str, url: str) -> bytes:
     addresses.require_plausible(url, tx.process.settings.webhook_allowed_networks)
+    # The rest of the URL may be a secret.
+    tx.noted["host"] = addresses.parse(url).authority
     return tx.process.keyring.seal(webhook_id, url.encode())
 
 

@@ -3,19 +3,22 @@
 import re
 import secrets
 from dataclasses import dataclass
+from datetime import timedelta
 
 from gpuaas.server.identity import members, users
 from gpuaas.server.identity.members import Place
 from gpuaas.server.kit import audit
-from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, NotFound
 from gpuaas.server.kit.ids import id_or_none, new_id
 from gpuaas.server.kit.paging import PageRequest
+from gpuaas.server.policy import keys, values
 from gpuaas.wire.names import is_id
 from gpuaas.wire.requests import EMAIL_PATTERN
 from gpuaas.wire.resources import GroupMapping, Page
 
 KEYS_CHANGED = "oidc keys"
+_MAPPINGS_LOCK = "hashtext('gpuaas group mappings')"
 _MAPPING = 'id, group_name AS "group", org_id, project_id, role'
 
 
@@ -42,6 +45,7 @@ async def subject_of(db: Reader, user_id: str) -> str | None:
 
 async def admit(tx: Transaction, person: Vouched) -> str:
     """Their user's id. Only the issuer and the subject find it: a name or an address may pass to someone else."""
+    await tx.execute(f"SELECT pg_advisory_xact_lock_shared({_MAPPINGS_LOCK})")
     await tx.execute("SELECT pg_advisory_xact_lock(hashtext('gpuaas subject ' || $1))", person.subject)
     user_id: str | None = await tx.value(
         "SELECT user_id FROM external_accounts WHERE issuer = $1 AND subject = $2",
@@ -51,15 +55,41 @@ async def admit(tx: Transaction, person: Vouched) -> str:
     if user_id is None:
         user_id = (await users.create(tx, await _free_name(tx, person.name), None, "user")).id
         await tx.execute(
-            "INSERT INTO external_accounts (issuer, subject, user_id) VALUES ($1, $2, $3)",
-            *(_issuer(tx), person.subject, user_id),
+            "INSERT INTO external_accounts (issuer, subject, user_id, vouched_at) VALUES ($1, $2, $3, $4)",
+            *(_issuer(tx), person.subject, user_id, tx.now()),
         )
         audit.record(tx, "user.create", user_id, details={"issuer": _issuer(tx), "subject": person.subject})
     tx.actor_id = user_id
     if person.email and re.fullmatch(EMAIL_PATTERN, person.email):
         await tx.execute("UPDATE users SET email = $2 WHERE id = $1", user_id, person.email)
+    await tx.execute(
+        "UPDATE external_accounts SET groups = $2, vouched_at = $3 WHERE user_id = $1",
+        user_id,
+        person.groups,
+        tx.now(),
+    )
     await _follow_groups(tx, user_id, person.groups)
     return user_id
+
+
+async def let_groups_lapse(db: Database) -> None:
+    """Someone who uses only API tokens is never asked about, and must not keep a group's roles for ever."""
+    async with db.transaction() as tx:
+        await tx.execute(f"SELECT pg_advisory_xact_lock({_MAPPINGS_LOCK})")
+        cutoff = tx.now() - timedelta(seconds=(await values.current(tx)).get(keys.SESSION_LIFETIME))
+        for (user_id,) in await tx.rows(
+            "UPDATE external_accounts SET groups = '{}' WHERE vouched_at < $1 AND groups <> '{}' RETURNING user_id",
+            cutoff,
+        ):
+            await _follow_groups(tx, user_id, [])
+
+
+async def _follow_mappings(tx: Transaction, group: str) -> None:
+    await tx.execute(f"SELECT pg_advisory_xact_lock({_MAPPINGS_LOCK})")
+    for user_id, groups in await tx.rows(
+        "SELECT user_id, groups FROM external_accounts WHERE $1 = ANY(groups)", group
+    ):
+        await _follow_groups(tx, user_id, groups)
 
 
 async def _free_name(db: Reader, wanted: str) -> str:
@@ -97,7 +127,7 @@ async def _follow_groups(tx: Transaction, user_id: str, groups: list[str]) -> No
             )
         members.announce(tx, "members.changed" if role else "members.removed", place, user_id, role)
         audit.record(
-            tx, "member.follow_groups", user_id, place.project_id, {"org_id": place.org_id, "role": role}
+            tx, "member.follow_groups", user_id, place.project_id, {"role": role}, org_id=place.org_id
         )
 
 
@@ -111,6 +141,7 @@ async def map_group(tx: Transaction, group: str, place: Place, role: str) -> Gro
         raise Conflict(
             "group_mapping_already_exists", f"'{group}' has a role there. Delete that mapping first."
         )
+    await _follow_mappings(tx, group)
     return GroupMapping(**row)
 
 
@@ -122,6 +153,7 @@ async def unmap_group(tx: Transaction, mapping_id: str) -> GroupMapping:
         raise NotFound(
             "group_mapping", mapping_id, "`gpuaas admin sso groups list` shows them, with their ids."
         )
+    await _follow_mappings(tx, row["group"])
     return GroupMapping(**row)
 
 

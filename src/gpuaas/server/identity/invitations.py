@@ -6,7 +6,7 @@ from gpuaas.server.identity import members, tokens
 from gpuaas.server.identity.members import Place
 from gpuaas.server.kit.access import Role
 from gpuaas.server.kit.db import Reader, Transaction
-from gpuaas.server.kit.errors import NotFound
+from gpuaas.server.kit.errors import Forbidden, NotFound
 from gpuaas.server.kit.ids import id_or_none, new_id
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.wire.requests import InvitationRequest
@@ -51,7 +51,7 @@ async def withdraw(tx: Transaction, place: Place, invitation_id: str) -> Invitat
 
 async def accept(tx: Transaction, token: str, user_id: str) -> Member:
     """It is worth no more than its maker could grant today, and never lowers a role."""
-    gone = NotFound("invitation", "with that token", "It is used, expired or withdrawn. Ask for another.")
+    gone = NotFound("invitation", None, "It is used, expired or withdrawn. Ask for another.")
     row = await tx.row(
         """DELETE FROM invitations i USING principals p
            WHERE sha256 = $1 AND expires_at > $2 AND p.id = invited_by AND p.disabled_at IS NULL RETURNING i.*""",
@@ -64,8 +64,11 @@ async def accept(tx: Transaction, token: str, user_id: str) -> Member:
     inviters = await members.role_of(tx, row["invited_by"], place)
     if inviters is None or inviters.rank < max(Role.ADMIN.rank, Role(row["role"]).rank):
         raise gone
+    if row["invited_by"] == user_id:
+        raise Forbidden(
+            "insufficient_permissions", "You made this invitation. Pass it on to someone else."
+        ).within(*place)
     held = await tx.value(f"SELECT role FROM memberships WHERE {_AT} AND principal_id = $3", *place, user_id)
-    await members.grant(
-        tx, place, user_id, members.highest([row["role"], held or row["role"]]) or row["role"]
-    )
+    if not held or Role(held).rank < Role(row["role"]).rank:
+        await members.grant(tx, place, user_id, row["role"])
     return await members.find(tx, place, user_id)

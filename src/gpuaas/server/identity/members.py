@@ -38,12 +38,15 @@ async def role_of(db: Reader, principal_id: str, place: Place) -> Role | None:
 
 
 async def require(db: Reader, principal_id: str, place: Place, needed: Role) -> None:
-    if (role := await role_of(db, principal_id, place)) is None:
-        raise Forbidden(
-            "insufficient_permissions",
-            "This needs a role in the org, not just in its project. Ask one of its admins.",
-        )
-    require_role(role, needed, place.kind)
+    try:
+        if (role := await role_of(db, principal_id, place)) is None:
+            raise Forbidden(
+                "insufficient_permissions",
+                "This needs a role in the org, not just in its project. Ask one of its admins.",
+            )
+        require_role(role, needed, place.kind)
+    except Forbidden as refusal:
+        raise refusal.within(*place) from None
 
 
 async def users_of(
@@ -58,22 +61,21 @@ async def users_of(
     return [row["id"] for row in rows]
 
 
+_WITHIN = "org_id = $1 AND ($2::uuid IS NULL OR project_id = $2)"
+# Someone with roles only in an org's projects is one of its members too, and is shown with the first of them.
 _MEMBERS = f"""
-    SELECT u.id AS user_id, u.username, m.org_id, m.project_id, m.role, m.from_groups
-    FROM memberships m JOIN users u ON u.id = m.principal_id WHERE {_AT}"""
+    SELECT DISTINCT ON (u.id) u.id AS user_id, u.username, m.org_id, m.project_id, m.role, m.from_groups
+    FROM memberships m JOIN users u ON u.id = m.principal_id
+    WHERE {_WITHIN} AND {{}} ORDER BY u.id, m.project_id NULLS FIRST"""
 
 
 async def list_members(db: Reader, paging: PageRequest, place: Place) -> Page[Member]:
-    rows = await db.rows(
-        f"{_MEMBERS} AND u.id > $3 ORDER BY u.id LIMIT $4", *place, paging.after_id, paging.limit
-    )
+    rows = await db.rows(f"{_MEMBERS.format('u.id > $3')} LIMIT $4", *place, paging.after_id, paging.limit)
     return paging.page(rows, lambda row: Member(**row), key="user_id")
 
 
 async def find(db: Reader, place: Place, reference: str) -> Member:
-    row = await db.row(
-        f"{_MEMBERS} AND (u.id::text = lower($3) OR lower(u.username) = lower($3))", *place, reference
-    )
+    row = await db.row(_MEMBERS.format("lower($3) IN (u.id::text, lower(u.username))"), *place, reference)
     if not row:
         raise NotFound(
             "member", reference, f"To bring someone in, use `gpuaas {place.kind}s invitations create`."
@@ -103,13 +105,28 @@ async def grant(tx: Transaction, place: Place, principal_id: str, role: str) -> 
     announce(tx, "members.changed", place, principal_id, role)
 
 
+async def roles_within(db: Reader, place: Place, principal_id: str) -> list[str]:
+    """All that a removal from there would take."""
+    rows = await db.rows(
+        f"SELECT role FROM memberships WHERE {_WITHIN} AND principal_id = $3", *place, principal_id
+    )
+    return [row["role"] for row in rows]
+
+
 async def remove(tx: Transaction, place: Place, principal_id: str) -> None:
     """From an org means from its projects too."""
     await _require_not_needed(tx, place, principal_id)
-    await tx.execute(
-        "DELETE FROM memberships WHERE org_id = $1 AND ($2::uuid IS NULL OR project_id = $2) AND principal_id = $3",
-        *(*place, principal_id),
+    removed = await tx.rows(
+        f"DELETE FROM memberships WHERE {_WITHIN} AND principal_id = $3 RETURNING from_groups",
+        *place,
+        principal_id,
     )
+    if any(row["from_groups"] for row in removed):
+        raise Conflict(
+            "role_from_group",
+            "A group at the identity provider gives this role, so it would come back. Change the group there, or "
+            "its mapping with `gpuaas admin sso groups`.",
+        )
     announce(tx, "members.removed", place, principal_id, None)
 
 

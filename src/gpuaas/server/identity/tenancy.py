@@ -22,6 +22,14 @@ async def create_org(tx: Transaction, name: str, owner_id: str, *, personal: boo
     return org, await create_project(tx, org.id, "default")
 
 
+async def require_new_org_name(db: Reader, name: str, member_id: str) -> None:
+    if await db.value(
+        "SELECT true FROM orgs o JOIN memberships ON org_id = o.id WHERE principal_id = $1 AND lower(name) = lower($2)",
+        *(member_id, name),
+    ):
+        raise Conflict("org_already_exists", f"You are in an org named '{name}'. Choose another name.")
+
+
 async def create_project(tx: Transaction, org_id: str, name: str) -> Project:
     row = await tx.row(
         """INSERT INTO projects (id, org_id, name, created_at) VALUES ($1, $2, $3, $4)

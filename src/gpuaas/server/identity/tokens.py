@@ -82,11 +82,12 @@ async def revoke(tx: Transaction, principal_id: str, token_id: str) -> None:
 
 
 async def disable(tx: Transaction, principal_id: str) -> None:
-    """Its tokens are gone for good, even if it is enabled again."""
+    """Its tokens and invitations are gone for good, even if it is enabled again."""
     await tx.execute(
         "UPDATE principals SET disabled_at = coalesce(disabled_at, $2) WHERE id = $1", principal_id, tx.now()
     )
     await tx.execute("DELETE FROM tokens WHERE principal_id = $1", principal_id)
+    await tx.execute("DELETE FROM invitations WHERE invited_by = $1", principal_id)
     tx.signal(members.ACCESS_CHANGED)
 
 

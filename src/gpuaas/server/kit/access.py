@@ -34,7 +34,7 @@ class Access(Enum):
     ADMIN = "admin"
 
 
-_IN_PROJECT = {Access.VIEWER: Role.VIEWER, Access.MEMBER: Role.MEMBER, Access.MANAGER: Role.ADMIN}
+IN_PROJECT = {Access.VIEWER: Role.VIEWER, Access.MEMBER: Role.MEMBER, Access.MANAGER: Role.ADMIN}
 PLATFORM_ROLES = {Access.OPS: ("ops", "admin"), Access.ADMIN: ("admin",)}
 
 
@@ -59,18 +59,19 @@ def require(caller: Caller, access: Access, scope: str) -> None:
     """`scope` is an area with `:read` or `:write`. Writing includes reading."""
     if access in PLATFORM_ROLES and caller.platform_role not in PLATFORM_ROLES[access]:
         raise Forbidden("admin_required", "Only an admin can do this. Ask one, or sign in as one.")
-    if access in _IN_PROJECT:
+    if access in IN_PROJECT:
         if caller.role is None and caller.asked_project:
             raise NotFound("project", caller.asked_project, "`gpuaas projects list` shows yours.")
         if caller.role is None:
             raise Forbidden(
                 "insufficient_permissions", "You are in no project yet. Ask for an invitation to one."
             )
-        require_role(caller.role, _IN_PROJECT[access], "project")
+        require_role(caller.role, IN_PROJECT[access], "project")
     if caller.scopes is not None and not {scope, scope.replace(":read", ":write")} & set(caller.scopes):
+        other = "" if scope.startswith(("admin:", "identity:")) else f", or that has {scope}"
         raise Forbidden(
             "insufficient_permissions",
-            f"This token is limited to {', '.join(caller.scopes)}. Use one that is not, or that has {scope}.",
+            f"This token is limited to {', '.join(caller.scopes)}. Use one that is not{other}.",
         )
     if access is Access.SELF and caller.platform_role is None:
         raise Forbidden("insufficient_permissions", "A service account cannot do this. Sign in as a user.")

@@ -24,29 +24,34 @@ def record(
     project_id: str | None = None,
     details: dict[str, Any] | None = None,
     *,
+    org_id: str | None = None,
     address: str | None = None,
     outcome: Outcome = "done",
 ) -> None:
+    """`org_id` is for what concerns an org as a whole."""
     tx.append(
         """INSERT INTO audit_log
-               (id, created_at, actor_id, action, target_id, project_id, correlation_id, details, address, outcome)
-           VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)""",
+               (id, created_at, actor_id, action, target_id, project_id, correlation_id, details, address, outcome,
+                org_id)
+           VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)""",
         *(new_id(), tx.now(), tx.actor_id, action, target_id, project_id, correlation_id()),
-        *(redact(details or {}), address, outcome),
+        *(redact(details or {}), address, outcome, None if project_id else org_id),
     )
 
 
 @dataclass(frozen=True)
 class Filter:
     conditions: dict[str, object]
-    """Each is SQL that lacks only its last operand."""
+    """SQL, with `{0}` for the value."""
 
-    def within(self, project_id: str) -> "Filter":
-        return Filter({**self.conditions, "a.project_id =": project_id})
+    def within(self, project_id: str, org_id: str | None) -> "Filter":
+        own = "(project_id = ({0}::uuid[])[1] OR project_id IS NULL AND org_id = ({0}::uuid[])[2])"
+        return Filter({**self.conditions, own: [project_id, org_id]})
 
 
 async def _filter(
     action: str | None = None,
+    actor: str | None = None,
     actor_id: Id | None = None,
     target_id: str | None = None,
     project_id: Id | None = None,
@@ -56,13 +61,14 @@ async def _filter(
 ) -> Filter:
     by_area = action is not None and "." not in action
     conditions = {
-        "split_part(action, '.', 1) =" if by_area else "action =": action,
-        "actor_id =": actor_id,
-        "target_id =": target_id,
-        "project_id =": project_id,
-        "outcome =": outcome,
-        "created_at >=": since,
-        "created_at <": until,
+        "split_part(action, '.', 1) = {0}" if by_area else "action = {0}": action,
+        "actor_id IN (SELECT id FROM principal_names WHERE lower({0}) IN (lower(name), id::text))": actor,
+        "actor_id = {0}": actor_id,
+        "target_id = {0}": target_id,
+        "project_id = {0}": project_id,
+        "outcome = {0}": outcome,
+        "created_at >= {0}": since,
+        "created_at < {0}": until,
     }
     return Filter({sql: value for sql, value in conditions.items() if value is not None})
 
@@ -71,7 +77,7 @@ Filtering = Annotated[Filter, Depends(_filter)]
 
 
 async def read(db: Reader, paging: PageRequest, chosen: Filter) -> Page[AuditEntry]:
-    where = "".join(f" AND {sql} ${number}" for number, sql in enumerate(chosen.conditions, 3))
+    where = "".join(" AND " + sql.format(f"${number}") for number, sql in enumerate(chosen.conditions, 3))
     rows = await db.rows(
         f"""SELECT *, (SELECT name FROM principal_names WHERE id = actor_id) AS actor_name FROM audit_log a
             WHERE id < $1 {where} ORDER BY id DESC LIMIT $2""",

@@ -93,6 +93,8 @@ class Transaction(Reader):
         self.connection = connection
         self.actor_id = actor_id
         """The principal who is acting; None for the system."""
+        self.noted: dict[str, object] = {}
+        """Details that a handler adds to its request's audit entry."""
         self._writes = PendingWrites()
         self._appends: defaultdict[str, list[tuple[object, ...]]] = defaultdict(list)
         self._topics: set[str] = set()

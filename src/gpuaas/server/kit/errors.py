@@ -12,10 +12,16 @@ class Refusal(Exception):
         self.message = message
         self.details = details
         self.target_id: str | None = None
+        self.place: tuple[str | None, str | None] = (None, None)
 
     def about(self, target_id: str | None) -> Self:
         """For the audit log. The caller is not told."""
         self.target_id = target_id
+        return self
+
+    def within(self, org_id: str, project_id: str | None) -> Self:
+        """Whose audit log it belongs in, where that is not the caller's current project's."""
+        self.place = (org_id, project_id)
         return self
 
 
@@ -41,9 +47,10 @@ class Forbidden(Refusal):
 class NotFound(Refusal):
     status = 404
 
-    def __init__(self, resource: str, reference: str, hint: str) -> None:
+    def __init__(self, resource: str, reference: str | None, hint: str) -> None:
         noun = "SKU" if resource == "sku" else resource.replace("_", " ")
-        super().__init__(f"{resource}_not_found", f"There is no {noun} '{reference[:128]}'. {hint}")
+        what = f"such {noun}" if reference is None else f"{noun} '{reference[:128]}'"
+        super().__init__(f"{resource}_not_found", f"There is no {what}. {hint}")
 
 
 class WrongMethod(Refusal):

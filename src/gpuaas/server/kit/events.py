@@ -8,6 +8,7 @@ from gpuaas.server.kit.correlation import correlation_id
 from gpuaas.server.kit.db import Database, Reader, Row, Transaction
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.kit.paging import PageRequest
+from gpuaas.wire.events import OF_ORG_FOR_EVERYONE
 from gpuaas.wire.resources import Event, Page
 
 POSITION = r"[0-9]{1,18}\.[0-9]{1,18}"
@@ -49,10 +50,14 @@ async def present_position(db: Reader) -> str:
     return f"{await db.value('SELECT pg_snapshot_xmin(pg_current_snapshot())')}.0"
 
 
-async def of_project(db: Reader, org_id: str, project_id: str, position: str) -> list[tuple[str, Event]]:
+async def of_project(
+    db: Reader, org_id: str, project_id: str, position: str, *, with_org: bool
+) -> list[tuple[str, Event]]:
     """The next events of the project, and of its org as a whole, each with its position."""
-    own = "org_id = $4 AND (project_id = $5 OR project_id IS NULL)"
-    rows = await _after(db, position, _BATCH, own, org_id, project_id)
+    own = "org_id = $4 AND (project_id = $5 OR project_id IS NULL AND starts_with(type, $6))"
+    rows = await _after(
+        db, position, _BATCH, own, org_id, project_id, "" if with_org else OF_ORG_FOR_EVERYONE
+    )
     return [(row["position"], _present(row)) for row in rows]
 
 

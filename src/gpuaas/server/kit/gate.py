@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gpuaas.server.kit import audit
-from gpuaas.server.kit.access import PLATFORM_ROLES, Access, Caller, require
+from gpuaas.server.kit.access import IN_PROJECT, PLATFORM_ROLES, Access, Caller, require
 from gpuaas.server.kit.correlation import correlated
 from gpuaas.server.kit.db import UNREACHABLE, Database
 from gpuaas.server.kit.errors import (
@@ -29,7 +29,16 @@ from gpuaas.server.kit.errors import (
     Unavailable,
     WrongMethod,
 )
-from gpuaas.server.kit.routing import ADMIN_PREFIX, PREFIX, Door, Lane, address_of, refusal_reply, respond
+from gpuaas.server.kit.routing import (
+    ADMIN_PREFIX,
+    PREFIX,
+    Door,
+    Lane,
+    Route,
+    address_of,
+    refusal_reply,
+    respond,
+)
 from gpuaas.wire.requests import PATTERNS_IN_WORDS
 
 log = structlog.get_logger()
@@ -94,27 +103,35 @@ class Gate:
         async def replay() -> Message:
             return pending.pop() if pending else await receive()
 
-        await self._app(scope, replay, send)
+        try:
+            await self._app(scope, replay, send)
+        except HTTPException:
+            if "caller" in scope and "rule" not in scope:
+                # No route has counted it.
+                await door.throttle(self._db, Lane.DEFAULT, scope["caller"], address_of(scope))
+            raise
 
     async def _audit(self, scope: Scope, refusal: Refusal) -> None:
         """What someone was not allowed to do, and sign-ins that failed."""
         caller: Caller | None = scope.get("caller")
-        if not (
-            isinstance(refusal, Forbidden) or (isinstance(refusal, Unauthenticated) and scope.get("action"))
-        ):
+        route: Route | None = scope.get("rule")
+        action = route.action if route else None
+        if not (isinstance(refusal, Forbidden) or (isinstance(refusal, Unauthenticated) and action)):
             return
         path = scope["path"][:500].replace("\0", "")
-        in_project = caller.project_id if caller and not path.startswith(ADMIN_PREFIX) else None
+        org_id, project_id = refusal.place
+        if caller and route and route.access in IN_PROJECT:
+            project_id = caller.project_id or None
         details = {"method": scope["method"], "path": path, "code": refusal.code}
         try:
             async with self._db.transaction(caller.principal_id if caller else None) as tx:
-                action = scope.get("action") or "access.attempt"
                 audit.record(
                     tx,
-                    action,
+                    action or "access.attempt",
                     refusal.target_id,
-                    in_project or None,
+                    project_id,
                     details,
+                    org_id=org_id,
                     address=address_of(scope),
                     outcome="refused",
                 )

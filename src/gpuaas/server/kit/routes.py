@@ -3,7 +3,7 @@ from functools import partial
 from fastapi import Response
 
 from gpuaas.server.kit import audit, events, exports
-from gpuaas.server.kit.access import Access, Caller
+from gpuaas.server.kit.access import Access, Caller, Role
 from gpuaas.server.kit.db import Reader
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import Routes
@@ -17,8 +17,9 @@ admin = Routes("records", Access.ADMIN)
 async def list_project_audit_logs(
     db: Reader, caller: Caller, paging: Paging, chosen: audit.Filtering
 ) -> Page[AuditEntry]:
-    """What was done in the current project, newest first."""
-    return await audit.read(db, paging, chosen.within(caller.project_id))
+    """What was done in the current project and, for the org's admins, in its org. Newest first."""
+    org_id = caller.org_id if caller.org_role in (Role.ADMIN, Role.OWNER) else None
+    return await audit.read(db, paging, chosen.within(caller.project_id, org_id))
 
 
 @admin.get("admin/audit-logs")

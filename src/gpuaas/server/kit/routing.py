@@ -14,17 +14,16 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from fastapi import Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from gpuaas.server.kit import audit, idempotency
-from gpuaas.server.kit.access import PLATFORM_ROLES, Access, Caller, require
+from gpuaas.server.kit.access import IN_PROJECT, PLATFORM_ROLES, Access, Caller, require
 from gpuaas.server.kit.correlation import correlation_id
 from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, NotFound, PaymentRequired, Refusal
 from gpuaas.server.kit.idempotency import Reply
-from gpuaas.wire.resources import ErrorBody, Project
+from gpuaas.wire.resources import ErrorBody, Org, Project
 
 PREFIX = "/api/v1/"
 ADMIN_PREFIX = f"{PREFIX}admin/"
@@ -168,7 +167,7 @@ def _guard(route: Route, db: Database) -> Callable[[Request], Awaitable[None]]:
 
     async def guard(request: Request) -> None:
         caller: Caller | None = request.scope.get("caller")
-        request.scope["action"] = route.action
+        request.scope["rule"] = route
         await db.process[Door].throttle(db, route.lane, caller, address_of(request.scope))
         if route.access is not Access.PUBLIC:
             assert caller
@@ -213,7 +212,7 @@ async def _mutate(
 
     async def change(tx: Transaction) -> Reply:
         result = await route.handler(tx=tx, **arguments)
-        _audit(tx, route, request, arguments.get("body"), result)
+        _audit(tx, route, request, arguments, result)
         return Reply(route.status, msgspec.json.encode(result))
 
     if caller is None or given_key is None:
@@ -249,15 +248,21 @@ async def _once(
         return reply
 
 
-def _audit(tx: Transaction, route: Route, request: Request, body: BaseModel | None, result: object) -> None:
+def _audit(
+    tx: Transaction, route: Route, request: Request, arguments: dict[str, Any], result: object
+) -> None:
     assert route.action
-    in_path = next(iter(request.path_params.values()), None)
+    in_path = next(reversed(request.path_params.values()), None)
     target = next(filter(None, (getattr(result, name, None) for name in ("id", "user_id", "name"))), in_path)
-    details = {**request.query_params, **request.path_params}
-    if body:
+    details: dict[str, Any] = {
+        name: value for name, value in request.query_params.items() if name in arguments
+    }
+    details |= request.path_params | tx.noted
+    if body := arguments.get("body"):
         details |= body.model_dump(mode="json", exclude_unset=True)
-    in_project = (
-        request.scope["caller"].project_id if route.access in (Access.MEMBER, Access.MANAGER) else None
-    )
+    in_project = request.scope["caller"].project_id if route.access in IN_PROJECT else None
     project_id = result.id if isinstance(result, Project) else getattr(result, "project_id", in_project)
-    audit.record(tx, route.action, target, project_id, details, address=address_of(request.scope))
+    org_id = result.id if isinstance(result, Org) else getattr(result, "org_id", None)
+    audit.record(
+        tx, route.action, target, project_id, details, org_id=org_id, address=address_of(request.scope)
+    )

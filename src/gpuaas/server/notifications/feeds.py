@@ -48,15 +48,19 @@ async def starting_point(db: Reader, caller: Caller, given: str | None, *, with_
         message = f"You may have {MAX_PER_PRINCIPAL} streams open. Close one."
         raise Conflict("quota_exceeded", message, limit=MAX_PER_PRINCIPAL)
     now = await events.present_position(db) if with_events else None
+    latest = await inbox.present_position(db, caller.principal_id)
     if not given:
-        return Position(await inbox.present_position(db, caller.principal_id), now)
+        return Position(latest, now)
     match = _POSITION.fullmatch(given)
     if not match or (match[2] and not with_events):
         raise Invalid(
             "The position is not one from this stream. Pass the last one unchanged, or leave it out."
         )
     # A position from the future is from before a restore. Nothing would ever follow it.
-    return Position(match[1], now and min(match[2] or "0.0", now, key=lambda at: int(at.partition(".")[0])))
+    return Position(
+        min(match[1], latest, key=int),
+        now and min(match[2] or "0.0", now, key=lambda at: int(at.partition(".")[0])),
+    )
 
 
 async def follow(
@@ -100,7 +104,9 @@ async def _read(db: Reader, opener: Caller, headers: Headers, position: Position
             raise Forbidden(
                 "insufficient_permissions", "Your default project has changed. Open the stream again."
             )
-        for at, event in await events.of_project(db, caller.org_id, caller.project_id, position.events):
+        for at, event in await events.of_project(
+            db, caller.org_id, caller.project_id, position.events, with_org=bool(caller.org_role)
+        ):
             items.append(Item(position := replace(position, events=at), event))
     # A service account, or a token for events alone, still gets the events.
     with suppress(*([Forbidden] if position.events else [])):

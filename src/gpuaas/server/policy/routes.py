@@ -75,6 +75,8 @@ async def get_effective_policy(
     db: Reader, key: str, org_id: Id | None = None, project_id: Id | None = None
 ) -> EffectivePolicy:
     """What holds in an org or a project, and where it comes from."""
+    if org_id:
+        await values.require_org(db, org_id)
     org_id = await values.org_of(db, project_id) if project_id else org_id
     return (await values.load(db)).effective(values.find_key(key), org_id, project_id)
 

@@ -156,6 +156,11 @@ async def org_of(db: Reader, project_id: str) -> str:
     return org_id
 
 
+async def require_org(db: Reader, org_id: str) -> None:
+    if await db.row("SELECT FROM orgs WHERE id = $1", id_or_none(org_id)) is None:
+        raise NotFound("org", org_id, "`gpuaas admin orgs list` shows the orgs.")
+
+
 async def _check_level(db: Reader, key: Key[Any], level: Level) -> None:
     org_id, project_id, by_tenant = level
     if by_tenant and key.stricter is None:
@@ -164,7 +169,7 @@ async def _check_level(db: Reader, key: Key[Any], level: Level) -> None:
         raise Invalid("Give org_id or project_id, not both.")
     if key.global_only and (org_id or project_id):
         raise Invalid(f"{key.name} has one value for the whole install. Leave out org_id and project_id.")
-    if org_id and await db.row("SELECT FROM orgs WHERE id = $1", id_or_none(org_id)) is None:
-        raise NotFound("org", org_id, "`gpuaas admin orgs list` shows the orgs.")
+    if org_id:
+        await require_org(db, org_id)
     if project_id:
         await org_of(db, project_id)

@@ -150,7 +150,7 @@ async def list_group_mappings(db: Reader, paging: Paging) -> Page[GroupMapping]:
 
 @admin.change("POST", "admin/group-mappings", "group_mapping.create", 201)
 async def create_group_mapping(tx: Transaction, body: requests.NewGroupMapping) -> GroupMapping:
-    """It takes effect for each person at their next sign-in or refresh."""
+    """It takes effect at once, by the groups that each person had at their last sign-in or refresh."""
     return await external.map_group(
         tx, body.group, await tenancy.any_place(tx, body.org_id, body.project_id), body.role
     )

@@ -4,7 +4,7 @@ from gpuaas.server.identity import invitations, members, tenancy, users
 from gpuaas.server.identity.members import Place
 from gpuaas.server.kit.access import Access, Caller, Role
 from gpuaas.server.kit.db import Reader, Transaction
-from gpuaas.server.kit.errors import Forbidden
+from gpuaas.server.kit.errors import Forbidden, Invalid
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import Handler, Routes
 from gpuaas.server.policy import keys, values
@@ -25,6 +25,7 @@ async def create_org(tx: Transaction, caller: Caller, body: requests.NewOrg) -> 
     """You own it. It starts with a project named `default`, and no money."""
     if caller.platform_role != "admin" and not (await values.current(tx)).get(keys.PERSONAL_ORGS):
         raise Forbidden("admin_required", "Here, only an admin makes orgs. Ask one.")
+    await tenancy.require_new_org_name(tx, body.name, caller.principal_id)
     org, _ = await tenancy.create_org(tx, body.name, caller.principal_id, personal=False)
     return org
 
@@ -42,6 +43,8 @@ async def list_projects(db: Reader, caller: Caller, paging: Paging) -> Page[Proj
 @api.change("POST", "projects", "project.create", 201)
 async def create_project(tx: Transaction, caller: Caller, body: requests.NewProject) -> Project:
     """In `org_id`, or else in the org of the current project. For that org's admins."""
+    if not (body.org_id or caller.org_id):
+        raise Invalid("You have no current project to take the org from. Give org_id.")
     org = await tenancy.get_org(tx, body.org_id or caller.org_id, caller.principal_id)
     await members.require(tx, caller.principal_id, Place(org.id), Role.ADMIN)
     return await tenancy.create_project(tx, org.id, body.name)
@@ -60,6 +63,11 @@ async def accept_invitation(tx: Transaction, caller: Caller, body: requests.Acce
 @admin.get("admin/orgs", access=Access.OPS)
 async def list_all_orgs(db: Reader, paging: Paging) -> Page[Org]:
     return await tenancy.list_orgs(db, paging, None)
+
+
+@admin.get("admin/orgs/{id}", access=Access.OPS)
+async def get_any_org(db: Reader, id: str) -> Org:
+    return await tenancy.get_org(db, id, None)
 
 
 @admin.get("admin/orgs/{id}/projects", access=Access.OPS)
@@ -102,6 +110,11 @@ def _membership_routes(kind: str) -> None:
         place = await own(tx, caller, id, Role.ADMIN)
         member = await members.find(tx, place, user)
         await members.require_may_grant(tx, caller.principal_id, place, member.role, body.role)
+        raised = Role(body.role).rank > Role(member.role).rank
+        if member.user_id == caller.principal_id and (member.from_groups or raised):
+            # It would outlast the group, or the role in the org, that allowed it.
+            message = "You cannot give yourself a role. Ask another admin."
+            raise Forbidden("insufficient_permissions", message).within(*place)
         await members.grant(tx, place, member.user_id, body.role)
         return await members.find(tx, place, member.user_id)
 
@@ -112,7 +125,8 @@ def _membership_routes(kind: str) -> None:
         place = await own(tx, caller, id, Role.VIEWER)
         member = await members.find(tx, place, user)
         if member.user_id != caller.principal_id:
-            await members.require_may_grant(tx, caller.principal_id, place, member.role)
+            roles = await members.roles_within(tx, place, member.user_id)
+            await members.require_may_grant(tx, caller.principal_id, place, *roles)
         await members.remove(tx, place, member.user_id)
         return member
 

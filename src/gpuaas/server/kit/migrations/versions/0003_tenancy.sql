@@ -1,7 +1,8 @@
 -- kit
 
-ALTER TABLE audit_log ADD outcome text NOT NULL DEFAULT 'done', ADD address text;
+ALTER TABLE audit_log ADD outcome text NOT NULL DEFAULT 'done', ADD address text, ADD org_id uuid;
 CREATE INDEX ON audit_log (project_id, id);
+CREATE INDEX ON audit_log (org_id, id) WHERE project_id IS NULL;
 CREATE INDEX ON audit_log (target_id);
 
 -- identity
@@ -13,6 +14,9 @@ CREATE TABLE external_accounts (
     issuer text NOT NULL,
     subject text NOT NULL,
     user_id uuid NOT NULL REFERENCES users,
+    -- As the provider last gave them.
+    groups text[] NOT NULL DEFAULT '{}',
+    vouched_at timestamptz NOT NULL,
     PRIMARY KEY (issuer, subject)
 );
 

@@ -21,6 +21,8 @@ CREATE TABLE webhooks (
     project_id uuid NOT NULL,
     description text NOT NULL,
     event_types text[] NOT NULL,
+    -- Whether whoever gave the URL had a role in the org.
+    with_org boolean NOT NULL,
     -- Many services put a credential in the URL.
     sealed_url bytea NOT NULL,
     sealed_secret bytea NOT NULL,
