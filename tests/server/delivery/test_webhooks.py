@@ -193,8 +193,9 @@ async def test_dead_letters_are_replayed_singly_or_together_or_discarded(cloud, 
     assert [event["id"] for event in listener.taken] == [second["message_id"]]
 
     listener.status = 204
-    assert (await alice.post(f"webhooks/{hook['id']}/replay"))["count"] == 2
+    await alice.refused(409, "invalid_transition", "POST", f"webhooks/{hook['id']}/replay")
     await alice.ok("PATCH", f"webhooks/{hook['id']}", {"enabled": True})
+    assert (await alice.post(f"webhooks/{hook['id']}/replay"))["count"] == 2
     await until(lambda: queued(cloud), 0)
     assert len(listener.taken) == 3 and first["message_id"] not in [event["id"] for event in listener.taken]
 

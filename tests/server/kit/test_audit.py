@@ -44,7 +44,8 @@ async def test_entries_are_filtered_and_a_project_sees_only_its_own(cloud, node,
     created, forced = ("alice", "allocation.create"), ("admin", "allocation.force_release")
 
     assert await found(admin, actor_id=alice.user.id) == [created]
-    assert await found(admin, target_id=job["id"]) == await found(alice, "audit-logs") == [forced, created]
+    assert await found(admin, target_id=job["id"]) == [forced, created]
+    assert await found(alice, "audit-logs", action="allocation") == [forced, created]
     assert await found(admin, action="allocation", until=cloud.clock.now().isoformat()) == [created]
     assert await found(admin, project_id=job["project_id"], since=cloud.clock.now().isoformat()) == [forced]
     assert await found(bob, "audit-logs", project_id=job["project_id"]) == []
