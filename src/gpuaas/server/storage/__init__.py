@@ -1,0 +1,1 @@
+"""What outlives an allocation: project files, volumes and secrets."""
