@@ -180,6 +180,7 @@ class Cloud:
     def __init__(self, folder, database_url, http, **settings):
         self.folder, self.http = folder, http
         self.clock = StoppedClock()
+        settings.setdefault("storage_dir", folder / "storage")
         self.settings = Settings(database_url=database_url, secret_key=sealing.generate_key(), **settings)
         self.nodes = []
         self._replicas = AsyncExitStack()

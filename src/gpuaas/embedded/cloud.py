@@ -76,7 +76,8 @@ def _settings(data_dir: Path, database_url: str) -> Settings:
             )
         write_private(key_file, sealing.generate_key().encode())
     ours = {"database_url": database_url, "secret_key": key_file.read_text()}
-    return load_settings(os.environ).model_copy(update=ours)
+    given = load_settings(os.environ)
+    return given.model_copy(update={**ours, "storage_dir": given.storage_dir or data_dir / "storage"})
 
 
 async def _rotate_key(key_file: Path, settings: Settings) -> Settings:

@@ -11,6 +11,7 @@ class Refusal(Exception):
         self.code = code
         self.message = message
         self.details = details
+        self.headers: dict[str, str] = {}
         self.target_id: str | None = None
         self.place: tuple[str | None, str | None] = (None, None)
 
@@ -65,6 +66,14 @@ class TooLarge(Refusal):
     status = 413
 
 
+class BadRange(Refusal):
+    status = 416
+
+    def __init__(self, size_bytes: int) -> None:
+        super().__init__("invalid_range", f"The file has {size_bytes} bytes. Ask for a range within them.")
+        self.headers["Content-Range"] = f"bytes */{size_bytes}"
+
+
 class RateLimited(Refusal):
     status = 429
 
@@ -78,3 +87,7 @@ class Unavailable(Refusal):
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__("service_unavailable", message, **details)
+
+
+class Full(Refusal):
+    status = 507

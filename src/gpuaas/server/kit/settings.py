@@ -56,6 +56,19 @@ class Settings(BaseModel):
         "", pattern=r"^(smtps?://([^\s/@]+@)?([\w.-]+|\[[\w:]+\])(:\d{1,5})?/?)?$", repr=False
     )
     mail_from: str = Field("gpuaas@localhost", pattern=r"^([\w.+-]+@[\w.-]+|[\w .-]+ <[\w.+-]+@[\w.-]+>)$")
+    storage_dir: Annotated[Path | None, BeforeValidator(lambda value: value or None)] = None
+    s3_url: str = Field("", pattern=r"^(s3://[\w.-]+(/[\w-][\w.-]*)*/?)?$")
+    s3_endpoint: str = Field("", pattern=r"^(https?://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/[\w./-]*)?)?$")
+    s3_region: str = Field("us-east-1", pattern=r"^[\w-]+$")
+    s3_access_key_id: str = Field("", pattern=r"^[!-~]*$")
+    s3_secret_access_key: str = Field("", repr=False)
+
+    @model_validator(mode="after")
+    def _s3_is_whole(self) -> Self:
+        needed = (self.s3_url, self.s3_access_key_id, self.s3_secret_access_key)
+        if (any(needed) or self.s3_endpoint) and not all(needed):
+            raise Problem("Storage in S3 needs all of s3_url, s3_access_key_id and s3_secret_access_key.")
+        return self
 
     @model_validator(mode="after")
     def _someone_can_sign_in(self) -> Self:
