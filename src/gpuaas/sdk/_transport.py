@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
 import urllib3
 
 from gpuaas import __version__
+from gpuaas.sdk._bodies import CHUNK_BYTES, FileBody
 from gpuaas.sdk._credentials import next_token, saved_sign_in_of
 from gpuaas.sdk._errors import ApiError, NotSignedIn, Unreachable
 from gpuaas.wire.resources import ErrorBody, Page, Session
@@ -25,6 +26,9 @@ _RETRY = urllib3.Retry(
 
 
 _TRIES = 5
+_STORING_SECONDS = 300
+"""How long a server may take to make an upload durable."""
+_HANG_UP_ABOVE_BYTES = 8 * 1024 * 1024
 _LONGEST_PAUSE_SECONDS = 120
 _NEED_NO_TOKEN = ("auth/personal/", "auth/oidc/", "auth/token/")
 
@@ -36,6 +40,10 @@ def path(*parts: str) -> str:
 
 def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _repeatable(body: bytes | FileBody | None) -> bool:
+    return not isinstance(body, FileBody) or body.size_bytes is not None
 
 
 class Transport:
@@ -88,16 +96,46 @@ class Transport:
         encoded = None if body is None else msgspec.json.encode(body)
         return self._decode(self.send(method, route, query, encoded, headers).data or b"null", kind)
 
+    def upload(
+        self,
+        kind: type[T],
+        method: str,
+        route: str,
+        file: IO[bytes],
+        progress: Callable[[int], object] | None = None,
+        **query: Any,
+    ) -> T:
+        """The rest of the file, as a raw body. It is sent again after a fault only if the file can seek."""
+        body = FileBody(file, progress)
+        headers = {"Content-Type": "application/octet-stream"}
+        if body.size_bytes is not None:
+            headers["Content-Length"] = str(body.size_bytes)
+        if body.size_bytes is None or body.size_bytes > _HANG_UP_ABOVE_BYTES:
+            # A server that refuses then hangs up. Otherwise all would be sent before its answer was read.
+            headers["Connection"] = "close"
+        return self._decode(self.send(method, route, query, body, headers).data or b"null", kind)
+
+    def download(self, route: str, headers: Mapping[str, str] | None = None, **query: Any) -> Iterator[bytes]:
+        """A reply that is cut short ends in `Unreachable`."""
+        response = self.send("GET", route, query, headers=headers, stream=True)
+        try:
+            yield from response.stream(CHUNK_BYTES)
+        except urllib3.exceptions.HTTPError as error:
+            raise Unreachable(f"The download from {self.url} was cut short. Try it again.") from error
+        finally:
+            response.close()
+            response.release_conn()
+
     def send(
         self,
         method: str,
         route: str,
         query: Mapping[str, Any],
-        body: bytes | None = None,
+        body: bytes | FileBody | None = None,
         headers: Mapping[str, str] | None = None,
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
-        for tries_left in reversed(range(_TRIES)):
+        for tries_left in reversed(range(_TRIES if _repeatable(body) else 1)):
             token = self._token
             signed = {"Authorization": f"Bearer {token}"} if token else {}
             response = self._send_once(
@@ -126,11 +164,15 @@ class Transport:
         method: str,
         route: str,
         query: Mapping[str, Any],
-        body: bytes | None,
+        body: bytes | FileBody | None,
         headers: Mapping[str, str],
         stream: bool,
     ) -> urllib3.BaseHTTPResponse:
         parameters = urlencode(given(**query))
+        timeout = urllib3.Timeout(connect=5, read=self._timeout + query.get("timeout", 0))
+        if isinstance(body, FileBody):
+            # urllib3 sends under its timeout for connecting.
+            timeout = urllib3.Timeout(connect=self._timeout, read=self._timeout + _STORING_SECONDS)
         try:
             return self._pool.urlopen(
                 method,
@@ -139,7 +181,8 @@ class Transport:
                 headers=headers,
                 redirect=False,
                 preload_content=not stream,
-                timeout=urllib3.Timeout(connect=5, read=self._timeout + query.get("timeout", 0)),
+                timeout=timeout,
+                retries=_RETRY if _repeatable(body) else False,
             )
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", error)

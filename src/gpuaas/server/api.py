@@ -54,14 +54,13 @@ ROUTES = [
 def build_api(
     db: Database, loops: Loops, serve_routes: bool = True, *, with_reply_schemas: bool = False
 ) -> FastAPI:
-    public_paths = {route.path for routes in ROUTES for route in routes if route.access is Access.PUBLIC}
     app = FastAPI(
         title="gpuaas",
         version=__version__,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        middleware=[Middleware(Gate, db, public_paths)],
+        middleware=[Middleware(Gate, db, [route for routes in ROUTES for route in routes])],
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _leave_to_the_gate),
     )
     app.state.db = db

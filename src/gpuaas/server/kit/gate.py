@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
+from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gpuaas.server.kit import audit
@@ -48,10 +49,11 @@ METRICS_PATH = "/metrics"
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, db: Database, public_paths: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, db: Database, routes: Collection[Route]) -> None:
         self._app = app
         self._db = db
-        self._public_paths = public_paths
+        self._public_paths = {route.path for route in routes if route.access is Access.PUBLIC}
+        self._uploads = [(route.method, compile_path(route.path)[0]) for route in routes if route.raw_body]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
@@ -78,6 +80,7 @@ class Gate:
                 if not status:
                     await self._audit(scope, refusal)
                     response = respond(refusal_reply(refusal))
+                    response.headers.update(refusal.headers)
                     if isinstance(refusal, RateLimited):
                         response.headers["Retry-After"] = str(refusal.details["retry_after"])
                     await response(scope, receive, send_correlated)
@@ -96,9 +99,11 @@ class Gate:
                 require(caller, Access.OPS, "admin:read")
         if "\0" in path or b"%00" in scope["query_string"]:
             raise Invalid("The URL holds a NUL character. Remove it.")
-        body = await _read_body(Request(scope, receive))
-        scope["document"] = _parse(body, headers) if body else None
-        pending: list[Message] = [{"type": "http.request", "body": body}]
+        pending: list[Message] = []
+        if not any(method == scope["method"] and shape.match(path) for method, shape in self._uploads):
+            body = await _read_body(Request(scope, receive))
+            scope["document"] = _parse(body, headers) if body else None
+            pending.append({"type": "http.request", "body": body})
 
         async def replay() -> Message:
             return pending.pop() if pending else await receive()

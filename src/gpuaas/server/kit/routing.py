@@ -1,7 +1,7 @@
 """How routes are declared, so that none can leave out its access rule, transaction, audit entry or idempotency.
 
 A handler asks for what it needs by a parameter's name: `caller`, `request`, and `db` in a read or `tx` in a
-mutation. FastAPI parses and documents its other parameters.
+mutation, or `db` and `upload` in an upload. FastAPI parses and documents its other parameters.
 """
 
 import inspect
@@ -23,13 +23,14 @@ from gpuaas.server.kit.correlation import correlation_id
 from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, NotFound, PaymentRequired, Refusal
 from gpuaas.server.kit.idempotency import Reply
+from gpuaas.server.kit.transfers import BYTES, Upload
 from gpuaas.wire.resources import ErrorBody, Org, Project
 
 PREFIX = "/api/v1/"
 ADMIN_PREFIX = f"{PREFIX}admin/"
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 _RECHECK_AFTER_SECONDS = 0.25
-_GIVEN = ("db", "tx", "caller", "request")
+_GIVEN = ("db", "tx", "caller", "request", "upload")
 _KeyHeader = Annotated[str | None, Header(min_length=1, max_length=255)]
 
 
@@ -69,6 +70,7 @@ class Route:
     """The name under which a mutation is audited."""
     key: KeyRule = KeyRule.EXEMPT
     media_type: str | None = None
+    raw_body: bool = False
 
 
 class Routes(list[Route]):
@@ -95,6 +97,14 @@ class Routes(list[Route]):
         assert access is not Access.VIEWER, "a viewer changes nothing"
         lane = Lane.FINANCIAL if key is KeyRule.REQUIRED else lane
         return self._add(method, path, access, lane, action=action, status=status, key=key)
+
+    def upload(
+        self, method: str, path: str, action: str, status: int = 200, access: Access | None = None
+    ) -> Callable[[Handler], Handler]:
+        """A mutation whose body is a stream of bytes. It cannot be replayed, so it takes no idempotency key."""
+        access = access or self.access
+        assert access not in (Access.PUBLIC, Access.VIEWER)
+        return self._add(method, path, access, Lane.DEFAULT, action=action, status=status, raw_body=True)
 
     def _add(
         self, method: str, path: str, access: Access, lane: Lane, **options: Any
@@ -133,11 +143,13 @@ class Routes(list[Route]):
                 operation_id=route.handler.__name__,
                 description=inspect.getdoc(route.handler),
                 openapi_extra={"x-access": route.access.value}
-                | ({"security": []} if route.access is Access.PUBLIC else {}),
+                | ({"security": []} if route.access is Access.PUBLIC else {})
+                | ({"requestBody": _RAW_BODY} if route.raw_body else {}),
                 response_class=Response if route.media_type else JSONResponse,
             )
 
 
+_RAW_BODY = {"content": {BYTES: {"schema": {"type": "string", "format": "binary"}}}}
 _REFUSAL = {
     "description": "A refusal",
     "content": {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorBody"}}},
@@ -184,13 +196,15 @@ def _endpoint(route: Route, db: Database) -> Callable[..., Awaitable[Response]]:
             arguments["caller"] = request.scope["caller"]
         if "request" in wanted:
             arguments["request"] = request
+        if route.raw_body:
+            return respond(await _receive(route, db, request, arguments))
         if route.method != "GET":
             return respond(await _mutate(route, db, request, idempotency_key, arguments))
         began = time.monotonic()
         result = await route.handler(db=db, **arguments)
         if route.access is not Access.PUBLIC and time.monotonic() - began > _RECHECK_AFTER_SECONDS:
             # A long poll must not tell its news to someone who has lost their access meanwhile.
-            require(await db.process[Door].authenticate(db, request.headers), route.access, route.scope)
+            await _recheck(route, db, request)
         return result if isinstance(result, Response) else respond(Reply(200, msgspec.json.encode(result)))
 
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -203,6 +217,28 @@ def _endpoint(route: Route, db: Database) -> Callable[..., Awaitable[Response]]:
         )
     endpoint.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return endpoint
+
+
+async def _recheck(route: Route, db: Database, request: Request) -> None:
+    """In the project that the request began in, even if the caller's default has changed since."""
+    headers = request.headers.mutablecopy()
+    if route.access in IN_PROJECT:
+        headers["X-Project-ID"] = request.scope["caller"].project_id
+    require(await db.process[Door].authenticate(db, headers), route.access, route.scope)
+
+
+async def _receive(route: Route, db: Database, request: Request, arguments: dict[str, Any]) -> Reply:
+    async def commit(change: Callable[[Transaction], Awaitable[object]]) -> object:
+        await _recheck(route, db, request)
+        async with db.transaction(request.scope["caller"].principal_id) as tx:
+            result = await change(tx)
+            _audit(tx, route, request, arguments, result)
+        return result
+
+    upload = Upload(request, commit)
+    result = await route.handler(db=db, upload=upload, **arguments)
+    assert upload.finished, "an upload ends with `upload.finish`, which audits it"
+    return Reply(route.status, msgspec.json.encode(result))
 
 
 async def _mutate(
@@ -252,8 +288,9 @@ def _audit(
     tx: Transaction, route: Route, request: Request, arguments: dict[str, Any], result: object
 ) -> None:
     assert route.action
-    in_path = next(reversed(request.path_params.values()), None)
-    target = next(filter(None, (getattr(result, name, None) for name in ("id", "user_id", "name"))), in_path)
+    in_path = next(reversed(request.path_params.values()), arguments.get("path"))
+    names = ("id", "user_id", "path", "name")
+    target = next(filter(None, (getattr(result, name, None) for name in names)), in_path)
     details: dict[str, Any] = {
         name: value for name, value in request.query_params.items() if name in arguments
     }
