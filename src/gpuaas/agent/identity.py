@@ -1,6 +1,7 @@
 """Who this node is: its key, its certificate, and the CA and task key that it has pinned."""
 
 import asyncio
+import functools
 import hashlib
 import os
 import ssl
@@ -52,6 +53,7 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
             certificate.not_valid_before_utc.timestamp() + certificate.not_valid_after_utc.timestamp()
         ) / 2
 
+    @functools.lru_cache(maxsize=1)  # noqa: B019
     def tls(self) -> ssl.SSLContext:
         key = Ed25519PrivateKey.from_private_bytes(self.private_key).private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
@@ -115,14 +117,18 @@ async def renew(state_dir: Path, identity: Identity) -> Identity:
 
 
 @asynccontextmanager
-async def dial(server: str, path: str, tls: ssl.SSLContext) -> AsyncIterator[ClientConnection]:
+async def dial(
+    server: str, path: str, tls: ssl.SSLContext, ping_seconds: float | None = None
+) -> AsyncIterator[ClientConnection]:
+    """Pings only keep a path open. Their answers may wait behind data that a slow reader has not taken."""
     async with connect(
         f"wss://{server}{path}",
         ssl=tls,
         server_hostname=protocol.SERVER_NAME,
         proxy=None,
         compression=None,
-        ping_interval=None,
+        ping_interval=ping_seconds,
+        ping_timeout=None,
         close_timeout=1,
         max_size=protocol.MAX_FRAME_BYTES,
     ) as connection:

@@ -18,12 +18,13 @@ from gpuaas.agent import identity, orders
 from gpuaas.agent.drivers.base import Driver
 from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
 from gpuaas.agent.runner import Runner
+from gpuaas.agent.streams import Streams
 from gpuaas.wire import protocol
 from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.protocol import Hardware, Heartbeat, Hello, NodeMessage, ServerMessage, TaskRefused, Welcome
-from gpuaas.wire.tasks import Probe, StartWorkload, StopWorkload
+from gpuaas.wire.tasks import OpenStream, Probe, StartWorkload, StopWorkload
 
 log = structlog.get_logger()
 _decode = msgspec.msgpack.Decoder(ServerMessage).decode
@@ -54,6 +55,7 @@ class Agent:
         try:
             async with asyncio.TaskGroup() as tasks:
                 runner = Runner(self._driver, self._gpus, self._send, tasks, self._state_dir)
+                self._streams = Streams(runner, tasks)
                 tasks.create_task(self._watch_hardware())
                 await runner.recover()
                 await self._stay_connected(runner)
@@ -174,14 +176,16 @@ class Agent:
                 case protocol.Settled():
                     runner.settled(message.workload_id)
                 case protocol.SignedTask():
-                    self._obey(message, welcome.epoch, runner)
+                    self._obey(message, welcome, runner)
 
-    def _obey(self, signed: protocol.SignedTask, epoch: int, runner: Runner) -> None:
-        match task := orders.verify(signed, self._me, epoch, self._server_time()):
+    def _obey(self, signed: protocol.SignedTask, welcome: Welcome, runner: Runner) -> None:
+        match task := orders.verify(signed, self._me, welcome.epoch, self._server_time()):
             case StartWorkload():
                 runner.start(task.spec)
             case StopWorkload():
                 runner.stop(task)
+            case OpenStream():
+                self._streams.open(task, self._me.server, self._me.tls(), welcome.heartbeat_seconds)
             case Probe():
                 self._probed.set()
             case TaskRefused():

@@ -65,6 +65,10 @@ class Runner:
     def workload_ids(self) -> list[str]:
         return list(self._runs)
 
+    def running(self, workload_id: str) -> Workload | None:
+        run = self._runs.get(workload_id)
+        return run.workload if run and run.ran_seconds is None else None
+
     async def recover(self) -> None:
         with suppress(FileNotFoundError, msgspec.DecodeError):
             self._ages = msgspec.json.decode(self._ages_file.read_bytes(), type=dict[str, float])

@@ -19,6 +19,7 @@ from gpuaas.server.delivery import metrics as delivery_metrics
 from gpuaas.server.delivery import queue as deliveries
 from gpuaas.server.fleet import authority, gateway, liveness
 from gpuaas.server.fleet.hooks import FleetHooks
+from gpuaas.server.fleet.streams import Switchboard
 from gpuaas.server.identity import external, sessions, tokens, users
 from gpuaas.server.kit import audit, events, idempotency, jobs, migrations
 from gpuaas.server.kit.clock import Clock
@@ -84,6 +85,7 @@ async def connected(settings: Settings, clock: Clock | None = None) -> AsyncIter
     process = Process(settings, Keyring(settings.secret_key), clock or Clock())
     process.provide(_FLEET_HOOKS)
     process.provide(PolicyCache(process))
+    process.provide(Switchboard())
     process.provide(limits.Limiter(settings))
     process.provide(Door(tokens.authenticate, limits.throttle))
     connection = await connect(settings.required_database_url())

@@ -1,6 +1,6 @@
 """The agent protocol: MessagePack frames on WebSockets that the node dials, over TLS.
 
-`/ca`, `/join` and `/renew` need no client certificate; `/control` does. Reports describe a state and not a
+`/ca`, `/join` and `/renew` need no client certificate; `/control` and `/stream` do. Reports describe a state and not a
 change, so sending one twice is harmless. They carry durations, because a node's clock is not trusted.
 """
 

@@ -6,6 +6,7 @@ give orders. The signature binds it to one node, one connection and a short time
 
 from msgspec import Raw, Struct
 
+from gpuaas.wire.streams import StreamRequest
 from gpuaas.wire.workloads import WorkloadSpec
 
 
@@ -36,7 +37,16 @@ class Probe(Struct, frozen=True, tag="probe"):
         return self.node_id
 
 
-Task = StartWorkload | StopWorkload | Probe
+class OpenStream(Struct, frozen=True, tag="open_stream"):
+    id: str
+    request: StreamRequest
+
+    @property
+    def subject_id(self) -> str:
+        return self.id
+
+
+Task = StartWorkload | StopWorkload | Probe | OpenStream
 
 
 class Envelope(Struct, frozen=True, kw_only=True):

@@ -3,7 +3,9 @@
 Workloads outlive the agent, so whatever a driver needs to find one again lives in its state folder.
 """
 
-from collections.abc import Sequence
+import asyncio
+import socket
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -35,6 +37,16 @@ class Exit:
     out_of_memory: bool = False
 
 
+@dataclass(frozen=True)
+class Visitor:
+    """A process that was started in a running workload."""
+
+    fd: int
+    """The far end of its terminal, or else of the socket on its stdin and stdout. The caller closes it."""
+    exit_code: asyncio.Future[int | None]
+    """None if it was lost sight of."""
+
+
 class Workload(Protocol):
     @property
     def id(self) -> str: ...
@@ -55,6 +67,17 @@ class Workload(Protocol):
 
     async def stop(self, grace_seconds: float) -> None:
         """Send SIGTERM, and kill whatever is left after the grace period. Does nothing after the end."""
+
+    async def enter(
+        self, script: str, env: Mapping[str, str], size: tuple[int, int] | None = None
+    ) -> Visitor:
+        """Run a script of `sh` with just the workload's rights and limits, and with its variables and `env`.
+
+        With a `size` in columns and rows, it gets a terminal. Raises OSError.
+        """
+
+    async def new_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """An unconnected TCP socket in the workload's network. Raises OSError."""
 
     async def clean(self) -> None:
         """Remove all but the record and `output`, or raise CleanupFailed. Safe to repeat."""

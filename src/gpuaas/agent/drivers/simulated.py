@@ -1,15 +1,18 @@
 """The driver of a simulated node. It runs nothing: a command ends at once with 0, and an idle workload lasts."""
 
 import asyncio
+import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
-from gpuaas.agent.drivers.base import Exit, Workload
+from gpuaas.agent.drivers.base import Exit, Visitor, Workload
 from gpuaas.wire.hardware import Fence, Gpu
 from gpuaas.wire.workloads import WorkloadSpec
+
+_NOTHING_INSIDE = "its node is simulated, and runs nothing"
 
 
 class _Record(msgspec.Struct):
@@ -45,6 +48,14 @@ class SimulatedWorkload:
             self._record.ran_seconds = self.age_seconds()
             self.save()
             self._stopped.set()
+
+    async def enter(
+        self, script: str, env: Mapping[str, str], size: tuple[int, int] | None = None
+    ) -> Visitor:
+        raise OSError(_NOTHING_INSIDE)
+
+    async def new_socket(self, family: socket.AddressFamily) -> socket.socket:
+        raise OSError(_NOTHING_INSIDE)
 
     async def clean(self) -> None:
         """Nothing ran, so nothing is left."""

@@ -5,6 +5,7 @@ import os
 import ssl
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any, cast
 
 from cryptography import x509
@@ -45,19 +46,28 @@ class Authority:
         )
 
     def gateway_context(self) -> ssl.SSLContext:
+        context = self._context(ssl.PROTOCOL_TLS_SERVER, ExtendedKeyUsageOID.SERVER_AUTH)
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.num_tickets = 0
+        return context
+
+    @cached_property
+    def replica_context(self) -> ssl.SSLContext:
+        """For dialling another replica's gateway."""
+        return self._context(ssl.PROTOCOL_TLS_CLIENT, ExtendedKeyUsageOID.CLIENT_AUTH)
+
+    def _context(self, side: int, usage: x509.ObjectIdentifier) -> ssl.SSLContext:
         """With a key that exists only in this process, so its certificate can last as long as the CA's."""
         key = Ed25519PrivateKey.generate()
         chain = _private_pem(key) + self._issue(
             x509.DNSName(SERVER_NAME),
             key.public_key(),
-            ExtendedKeyUsageOID.SERVER_AUTH,
+            usage,
             _LONG_AGO,
             self.certificate.not_valid_after_utc,
         )
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context = ssl.SSLContext(side)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
-        context.verify_mode = ssl.CERT_OPTIONAL
-        context.num_tickets = 0
         context.load_verify_locations(cadata=self.pem.decode())
         with os.fdopen(os.memfd_create("gateway"), "wb", buffering=0) as file:
             file.write(chain)
@@ -101,6 +111,11 @@ def peer_of(tls: Any) -> Peer | None:
             key = cast(Ed25519PublicKey, certificate.public_key())
             return Peer(node_id, key.public_bytes_raw(), certificate.not_valid_after_utc)
     return None
+
+
+def is_replica(tls: Any) -> bool:
+    """No node's certificate has a DNS name."""
+    return ("DNS", SERVER_NAME) in (tls.getpeercert() or {}).get("subjectAltName", ())
 
 
 async def load(tx: Transaction) -> Authority:

@@ -6,14 +6,15 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import msgspec
 import structlog
 from websockets import ConnectionClosed
 from websockets.asyncio.server import ServerConnection, serve
 
-from gpuaas.server.fleet import enrolment, liveness
-from gpuaas.server.fleet.authority import Authority, peer_of
+from gpuaas.server.fleet import enrolment, liveness, streams
+from gpuaas.server.fleet.authority import Authority, Peer, is_replica, peer_of
 from gpuaas.server.fleet.control import Control, Superseded
 from gpuaas.server.kit.db import UNREACHABLE, Database, Transaction
 from gpuaas.server.kit.errors import Invalid, Refusal, Unauthenticated
@@ -55,6 +56,11 @@ async def _handle(db: Database, connection: ServerConnection) -> None:
                 await _certify(db, connection, enrolment.renew)
             case "/control":
                 await _control(db, connection)
+            case "/stream":
+                node_id, stream_id = _node(connection).node_id, await _opening_frame(connection)
+                await streams.take_from_node(db, node_id, stream_id.decode(errors="replace"), connection)
+            case path if path.startswith("/relay/") and is_replica(_tls(connection)):
+                await streams.take_from_replica(db, path.removeprefix("/relay/"), connection)
             case _:
                 raise Invalid("This is the port for agents, and it has no such path.")
     except Refusal as refusal:
@@ -87,9 +93,18 @@ async def _certify(
     await connection.send(msgspec.msgpack.encode(credentials))
 
 
-async def _control(db: Database, connection: ServerConnection) -> None:
-    if not (peer := peer_of(connection.transport.get_extra_info("ssl_object"))):
+def _tls(connection: ServerConnection) -> Any:
+    return connection.transport.get_extra_info("ssl_object")
+
+
+def _node(connection: ServerConnection) -> Peer:
+    if not (peer := peer_of(_tls(connection))):
         raise Unauthenticated("token_missing", "A node's certificate is needed. Run `gpuaas agent join`.")
+    return peer
+
+
+async def _control(db: Database, connection: ServerConnection) -> None:
+    peer = _node(connection)
     hello = msgspec.msgpack.decode(await _opening_frame(connection), type=Hello)
     if hello.protocol != protocol.VERSION:
         raise Invalid(f"This server speaks agent protocol {protocol.VERSION}. Upgrade the older side.")

@@ -10,7 +10,7 @@ import msgspec
 from gpuaas.server.fleet.authority import Authority
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.wire.protocol import SignedTask
-from gpuaas.wire.tasks import Envelope, Task
+from gpuaas.wire.tasks import Envelope, OpenStream, Task
 
 LIFETIME = timedelta(seconds=60)
 """From signing, which happens at each delivery."""
@@ -45,6 +45,24 @@ def settle(tx: Transaction, node_id: str, subject_id: str, kind: type[Task] | No
         "DELETE FROM node_tasks WHERE node_id = $1 AND subject_id = $2 AND type = coalesce($3, type)",
         *(node_id, subject_id, _type_of(kind) if kind else None),
     )
+
+
+async def park(tx: Transaction, node_id: str, stream_id: str, address: str) -> bool:
+    """Note where the node's stream waits. False if the node was asked for no such stream."""
+    tx.write("SET LOCAL synchronous_commit = off")
+    return bool(
+        await tx.value(
+            """UPDATE node_tasks SET parked_at = $3
+               WHERE node_id = $1 AND subject_id = $2 AND type = $4 AND parked_at IS NULL RETURNING true""",
+            *(node_id, stream_id, address, _type_of(OpenStream)),
+        )
+    )
+
+
+async def parked_at(db: Reader, node_id: str, stream_id: str) -> str | None:
+    sql = "SELECT parked_at FROM node_tasks WHERE node_id = $1 AND subject_id = $2"
+    address: str | None = await db.value(sql, node_id, stream_id)
+    return address
 
 
 def drop_all(tx: Transaction, node_id: str) -> None:

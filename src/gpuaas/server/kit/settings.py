@@ -38,6 +38,7 @@ class Settings(BaseModel):
     agent_host: str = "127.0.0.1"
     agent_port: Port = 8471
     agent_address: str = ""
+    relay_address: str = ""
     currency: Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z]{3}$")] = "USD"
     database_connections: int = Field(10, ge=2, le=1000)
     heartbeat_seconds: float = Field(10, ge=0.1, le=300)

@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import msgspec
 import structlog
 
 from gpuaas.agent.drivers.base import CleanupFailed, Driver, StartFailed, Workload
-from gpuaas.agent.drivers.sandbox import cell, cgroups, devices, fences, launch, record
+from gpuaas.agent.drivers.sandbox import cell, cgroups, devices, fences, files, launch, record
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
 from gpuaas.agent.drivers.sandbox.pool import Pool
@@ -140,6 +141,7 @@ class SandboxDriver:
         self._pool.refill()
         try:
             self._networks.refresh()
+            files.append(f"{chosen.folder}/environment", msgspec.json.encode(launch.variables(spec, gpus)))
             cell.open_gate(chosen, host, spec, script, device_files)
         except OSError as error:
             failure = _sandbox_failed(error)

@@ -27,7 +27,7 @@ def script(spec: WorkloadSpec, gpus: Sequence[Gpu]) -> bytes:
     at the moment that the command starts, and the trap can still tell the record if it does not.
     Without `execfail`, bash would exit with those descriptors still closed.
     """
-    environment = _environment(spec, gpus)
+    environment = variables(spec, gpus)
     command = _IDLE if spec.command is None else spec.command
     _check(command, environment)
     exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in environment.items())
@@ -75,7 +75,7 @@ def _exec(command: Sequence[str]) -> str:
     return f'exec "$(command -v -- {shlex.quote(program)} || echo /nonexistent)" {arguments}'
 
 
-def _environment(spec: WorkloadSpec, gpus: Sequence[Gpu]) -> dict[str, str]:
+def variables(spec: WorkloadSpec, gpus: Sequence[Gpu]) -> dict[str, str]:
     vendor_programs = [folder for folder in _VENDOR_PROGRAMS if os.access(folder, os.X_OK)]
     defaults = {
         "PATH": os.pathsep.join([HELPER_PATH, *vendor_programs]),

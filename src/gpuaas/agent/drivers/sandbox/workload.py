@@ -2,15 +2,19 @@
 
 import asyncio
 import contextlib
+import os
 import signal
+import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import msgspec
 import psutil
 
-from gpuaas.agent.drivers.base import CleanupFailed, Exit
-from gpuaas.agent.drivers.sandbox import cell, cgroups, record, removal
+from gpuaas.agent.drivers.base import CleanupFailed, Exit, Visitor
+from gpuaas.agent.drivers.sandbox import cell, cgroups, record, removal, seccomp
+from gpuaas.agent.drivers.sandbox.doorman import Doorman
 from gpuaas.agent.drivers.sandbox.network import Networks
 from gpuaas.agent.drivers.sandbox.processes import Process, released, uptime
 from gpuaas.agent.drivers.sandbox.record import UPTIME_RESOLUTION_SECONDS, Record
@@ -42,6 +46,8 @@ class Sandbox:
         self.init: Process | None = None
         if self._this_boot and facts.init_pid and facts.started_at is not None:
             self.init = Process(facts.init_pid, facts.started_at + UPTIME_RESOLUTION_SECONDS / 2)
+        self._uid = facts.cell.uid
+        self._doorman: Doorman | None = None
 
     @property
     def id(self) -> str:
@@ -82,6 +88,30 @@ class Sandbox:
             self.init.send(signal.SIGKILL)
             await self._ends_within(cell.STEP_TIMEOUT_SECONDS)
 
+    async def enter(
+        self, script: str, env: Mapping[str, str], size: tuple[int, int] | None = None
+    ) -> Visitor:
+        doorman = self._door()
+        own = msgspec.json.decode((self._folder / "environment").read_bytes())
+        return await doorman.start(script, {**own, **env}, size)
+
+    async def new_socket(self, family: socket.AddressFamily) -> socket.socket:
+        return await self._door().new_socket(family)
+
+    def _door(self) -> Doorman:
+        if self.init is None or self._exit is not None:
+            raise OSError("it has ended")
+        self._doorman = self._doorman or Doorman(self.init, self._rights)
+        return self._doorman
+
+    def _rights(self) -> dict[str, object]:
+        identity = {"uid": self._uid, "gid": self._uid, "groups": self._claim.groups}
+        return {
+            "cgroups": [cgroup.entrance for cgroup in self._cgroups],
+            "identity": identity if os.geteuid() == 0 else None,
+            "seccomp": (seccomp.program() or b"").hex(),
+        }
+
     async def clean(self) -> None:
         async with self._cleaning:
             if self._clean:
@@ -121,6 +151,8 @@ class Sandbox:
                 # An init ends only after every other process of its namespace has.
                 self.init.send(signal.SIGKILL)
                 await self.init.gone()
+            if self._doorman:
+                await self._doorman.dismiss()
 
     async def _ends_within(self, seconds: float) -> bool:
         try:

@@ -1,0 +1,71 @@
+"""Joins a stream to a socket inside a workload."""
+
+import asyncio
+import socket
+from contextlib import suppress
+
+from websockets.asyncio.client import ClientConnection
+
+from gpuaas.agent.answers import Declined, accept, entering
+from gpuaas.agent.drivers.base import Workload
+from gpuaas.wire.lifetimes import first_to_end
+from gpuaas.wire.streams import CHUNK_BYTES, END
+
+_CONNECT_SECONDS = 10
+
+
+async def serve(stream: ClientConnection, workload: Workload, port: int) -> None:
+    with entering():
+        first = await workload.new_socket(socket.AF_INET)
+    try:
+        inside = await _connected(first, "127.0.0.1", port)
+    except OSError:
+        try:
+            # Node.js takes `localhost` for this address alone.
+            inside = await _connected(await workload.new_socket(socket.AF_INET6), "::1", port)
+        except OSError:
+            raise Declined(
+                "port_closed", f"Nothing in the allocation listens on localhost:{port}. Start the app first."
+            ) from None
+    with inside:
+        await accept(stream)
+        await splice(stream, inside)
+
+
+async def splice(stream: ClientConnection, inside: socket.socket) -> None:
+    """Until the stream closes. Neither side is read faster than the other takes it."""
+    loop = asyncio.get_running_loop()
+    inside.setblocking(False)
+
+    async def outward() -> None:
+        with suppress(ConnectionError):
+            while data := await loop.sock_recv(inside, CHUNK_BYTES):
+                await stream.send(data)
+                # Neither call above need wait, and one busy stream must not hold up the agent.
+                await asyncio.sleep(0)
+        await stream.send(END)
+        await stream.wait_closed()
+
+    async def inward() -> None:
+        while True:
+            data = await stream.recv(decode=False)
+            # What it said before it stopped listening is still to be passed on.
+            with suppress(OSError):
+                if data:
+                    await loop.sock_sendall(inside, data)
+                else:
+                    inside.shutdown(socket.SHUT_WR)
+
+    await first_to_end(outward(), inward(), stream.wait_closed())
+
+
+async def _connected(inside: socket.socket, address: str, port: int) -> socket.socket:
+    try:
+        inside.setblocking(False)
+        inside.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            await asyncio.get_running_loop().sock_connect(inside, (address, port))
+    except BaseException:
+        inside.close()
+        raise
+    return inside

@@ -1,0 +1,56 @@
+"""Dials the streams that the server asks for, and hands each to what serves it."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+
+import msgspec
+import structlog
+from websockets import ConnectionClosed
+from websockets.asyncio.client import ClientConnection
+
+from gpuaas.agent import identity, ports
+from gpuaas.agent.answers import Declined
+from gpuaas.agent.drivers.base import Workload
+from gpuaas.agent.runner import Runner
+from gpuaas.wire.streams import OpenPort, StreamRequest
+from gpuaas.wire.tasks import OpenStream
+
+log = structlog.get_logger()
+_GO_SECONDS = 30
+
+
+class Streams:
+    def __init__(self, runner: Runner, tasks: asyncio.TaskGroup) -> None:
+        self._runner = runner
+        self._tasks = tasks
+
+    def open(self, task: OpenStream, server: str, tls: ssl.SSLContext, ping_seconds: float) -> None:
+        self._tasks.create_task(self._dial(task, server, tls, ping_seconds))
+
+    async def _serve(self, stream: ClientConnection, request: StreamRequest) -> None:
+        match request:
+            case OpenPort():
+                await ports.serve(stream, self._running(request.workload_id), request.port)
+
+    def _running(self, workload_id: str) -> Workload:
+        if workload := self._runner.running(workload_id):
+            return workload
+        raise Declined("allocation_not_active", "The allocation has just ended.")
+
+    async def _dial(self, task: OpenStream, server: str, tls: ssl.SSLContext, ping_seconds: float) -> None:
+        """One stream's fault must not end the agent."""
+        try:
+            with suppress(ConnectionClosed):
+                async with identity.dial(server, "/stream", tls, ping_seconds) as stream:
+                    await stream.send(task.id)
+                    async with asyncio.timeout(_GO_SECONDS):
+                        await stream.recv()
+                    try:
+                        await self._serve(stream, task.request)
+                    except Declined as declined:
+                        await stream.send(msgspec.msgpack.encode(declined.answer))
+        except (*identity.NETWORK_FAULTS, identity.Refused) as error:
+            log.warning("stream failed", kind=type(task.request).__name__, error=repr(error))
+        except Exception:
+            log.exception("stream failed", kind=type(task.request).__name__)
