@@ -9,6 +9,8 @@ from gpuaas.server.kit.routing import PREFIX
 from tests.rigs.receivers import configure, dead_mail
 
 PASSWORD = "long enough"
+SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 42
+"""All but its last character."""
 CREDIT = {"amount": "1.00", "reason": "test"}
 
 
@@ -69,6 +71,9 @@ EXAMPLES = [
     Example("POST", "tokens", "user", {"name": "new"}),
     Example("POST", "tokens/{token}/rotate", "user", {}),
     Example("DELETE", "tokens/{token}", "user"),
+    Example("POST", "ssh-keys", "user", {"public_key": f"{SSH_KEY}A"}),
+    *_reads("user", "ssh-keys"),
+    Example("DELETE", "ssh-keys/{ssh_key}", "user"),
     Example("POST", "orgs", "user", {"name": "New"}),
     *_reads("viewer", "orgs/{org}", "projects/{project}"),
     Example("POST", "projects", "manager", {"name": "new", "org_id": "{org}"}),
@@ -180,6 +185,7 @@ class Scene:
             "job": self.people["member"].allocate(),
             "other_job": alice.allocate(),
             "token": self.people["user"].post("tokens", {"name": "old"}),
+            "ssh_key": self.people["user"].post("ssh-keys", {"public_key": f"{SSH_KEY}B"}),
             "account_token": alice.post(
                 "service-accounts/ci/tokens", {"name": "old", "scopes": ["catalog:read"]}
             ),

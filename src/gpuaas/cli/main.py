@@ -17,6 +17,7 @@ _COMMANDS = {
     "server": "server",
     **{name: name for name in ("allocations", "catalog", "nodes", "billing", "auth", "projects", "orgs")},
     **{name: name for name in ("webhooks", "events", "notifications")},
+    "ssh-keys": "ssh_keys",
     **{name: name for name in ("admin", "agent", "db")},
 }
 """Each with the module that has it."""

@@ -35,6 +35,8 @@ from gpuaas.wire.resources import (
     User,
 )
 
+_LOADED_LATE = ("delivery", "ssh_keys")
+
 if TYPE_CHECKING:
     from gpuaas.wire.delivery import (
         DeadLetter,
@@ -43,15 +45,17 @@ if TYPE_CHECKING:
         Webhook,
         WebhookWithSecret,
     )
+    from gpuaas.wire.ssh_keys import SshKey
 else:
 
     def __getattr__(name: str) -> object:
         """The types above load on first use, as `Client.webhooks` does."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from gpuaas.wire import delivery
+        from importlib import import_module
 
-        return getattr(delivery, name)
+        modules = (import_module(f"gpuaas.wire.{module}") for module in _LOADED_LATE)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 __all__ = [
@@ -87,6 +91,7 @@ __all__ = [
     "SignInMethods",
     "SignOnStart",
     "Sku",
+    "SshKey",
     "Token",
     "Unreachable",
     "Usage",

@@ -12,6 +12,7 @@ from gpuaas.sdk._transport import Transport
 
 if TYPE_CHECKING:
     from gpuaas.sdk._live import Events, Notifications
+    from gpuaas.sdk._ssh_keys import SshKeys
     from gpuaas.sdk._webhooks import Webhooks
 
 
@@ -60,6 +61,12 @@ class Client:
         from gpuaas.sdk._webhooks import Webhooks
 
         return Webhooks(self._http)
+
+    @cached_property
+    def ssh_keys(self) -> "SshKeys":
+        from gpuaas.sdk._ssh_keys import SshKeys
+
+        return SshKeys(self._http)
 
     @cached_property
     def events(self) -> "Events":
