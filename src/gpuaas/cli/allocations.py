@@ -1,10 +1,11 @@
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gpuaas.cli import arguments
-from gpuaas.cli.output import Format, Limit, Output, columns, pretence, show, show_history
+from gpuaas.cli import arguments, node_files
+from gpuaas.cli.output import Format, Limit, Output, columns, note, pretence, show, show_all, show_history
 from gpuaas.cli.session import session
 from gpuaas.sdk import Allocation
 from gpuaas.wire.problem import NoAnswer
@@ -26,6 +27,14 @@ Duration = Annotated[
 Env = Annotated[
     list[str] | None,
     typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="A variable for the command. Can be repeated."),
+]
+Volumes = Annotated[
+    list[str] | None,
+    typer.Option("--volume", "-v", metavar="NAME:PATH[:ro]", help="Mount a volume. Can be repeated."),
+]
+Secrets = Annotated[
+    list[str] | None,
+    typer.Option("--secret", metavar="NAME", help="A project secret, as a variable. Can be repeated."),
 ]
 Status = Annotated[str | None, typer.Option(help="One state, or several separated by commas.")]
 Timeout = Annotated[
@@ -61,6 +70,8 @@ def create(
     name: Name = None,
     duration: Duration = None,
     env: Env = None,
+    volumes: Volumes = None,
+    secrets: Secrets = None,
     queue: Annotated[
         bool, typer.Option("--queue", help="Wait for capacity, rather than be refused.")
     ] = False,
@@ -76,6 +87,8 @@ def create(
             env=arguments.variables(env),
             duration=duration,
             queue=queue,
+            volumes=volumes or (),
+            secrets=secrets or (),
         )
         show(allocation, output)
 
@@ -109,3 +122,26 @@ def release(allocation: Reference, output: Output = Format.TABLE) -> None:
     """Stop it, and its charge."""
     with session() as client:
         show(client.allocations.release(allocation), output)
+
+
+@app.command()
+def files(allocation: Reference, path: node_files.Inside = "", output: Output = Format.TABLE) -> None:
+    """What is in a folder of the home that it left."""
+    with session() as client:
+        show_all(client.run_files.list(allocation, path), output, node_files.TABLE)
+
+
+@app.command()
+def fetch(allocation: Reference, path: node_files.Inside = "", to: node_files.To = None) -> None:
+    """Copy a file or a folder of the home that it left to this machine."""
+    with session() as client:
+        to = to or Path(client.allocations.get(allocation).name)
+        node_files.report(client.run_files.fetch(allocation, path, to=to), to)
+
+
+@app.command()
+def delete_files(allocation: Reference) -> None:
+    """Erase the home that it left, before its time is up."""
+    with session() as client:
+        client.run_files.delete(allocation)
+    note("Its files are deleted.")

@@ -5,14 +5,19 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuaas.cli import allocations, arguments
+from gpuaas.cli import allocations, arguments, node_files
 from gpuaas.cli.output import note, pretence
-from gpuaas.cli.session import session
+from gpuaas.cli.session import exit_code, session
 from gpuaas.sdk import Allocation, ApiError, Client, GpuaasError
+from gpuaas.wire.problem import Problem
+
+if TYPE_CHECKING:
+    from gpuaas.sdk import PackedFolder
 
 app = typer.Typer()
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -28,6 +33,17 @@ def run(
     duration: allocations.Duration = None,
     name: allocations.Name = None,
     env: allocations.Env = None,
+    volumes: allocations.Volumes = None,
+    secrets: allocations.Secrets = None,
+    send: Annotated[
+        bool, typer.Option("--send", help="Start in a copy of the current folder, without what git ignores.")
+    ] = False,
+    fetch: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH", help="At the end, copy this back to the same path here. Can be repeated."
+        ),
+    ] = None,
     detach: Annotated[
         bool, typer.Option("--detach", "-d", help="Print its id, and leave it running.")
     ] = False,
@@ -38,23 +54,61 @@ def run(
     Waits its turn, streams the output, exits with the command's code, and prints the cost on stderr. Ctrl-C stops
     the command and the charge.
     """
+    _check_fetches(fetch or (), detach)
+    variables = arguments.variables(env)
     with session() as client:
+        sent = client.run_files.send(".") if send else None
+        if sent:
+            note(
+                f"Sent {len(sent.files)} file{'s' * (len(sent.files) != 1)}, {sent.size_bytes:,} bytes packed."
+            )
         interruptions = _Interruptions(client)
         job = client.allocations.create(
             sku=sku,
             gpus=gpus,
             command=command,
             name=name,
-            env=arguments.variables(env),
+            env=variables,
             duration=duration,
             queue=not no_queue,
+            volumes=volumes or (),
+            secrets=secrets or (),
+            sent_folder_id=sent.id if sent else None,
+            must_keep_home=bool(fetch),
         )
         interruptions.aim_at(job)
         if detach and not interruptions:
             print(job.id)
             note(f"{job.name} is {job.status}. Follow it with `gpuaas logs -f {job.name}`.")
-        else:
-            raise typer.Exit(_attend(client, job, interruptions))
+            return
+        job, code = _attend(client, job, interruptions)
+        if fetch and job.started_at and not interruptions:
+            interruptions.let_go()
+            failure = max(_fetch(client, job, path, sent) for path in fetch)
+            code = code or failure
+        elif job.files_kept_until:
+            until = f"{job.files_kept_until.astimezone():%Y-%m-%d %H:%M}"
+            note(f"Its home is kept until {until}. Get it with `gpuaas allocations fetch {job.name}`.")
+        raise typer.Exit(code)
+
+
+def _check_fetches(paths: Iterable[str], detach: bool) -> None:
+    """Before anything is paid for."""
+    for path in paths:
+        if detach:
+            raise Problem("--fetch waits for the end, and -d does not. Use `gpuaas allocations fetch` later.")
+        if path.startswith(("/", "~")) or ".." in path.split("/"):
+            raise Problem(f"--fetch {path}: give a path within the folder that the command starts in.")
+
+
+def _fetch(client: Client, job: Allocation, path: str, sent: "PackedFolder | None") -> int:
+    """An exit code. One path that fails does not cost the others."""
+    try:
+        node_files.report(client.run_files.fetch(job.id, path, to=".", unless_as_in=sent), Path())
+    except GpuaasError as error:
+        note(f"{path} was not fetched: {error} See `gpuaas allocations files {job.name}`.")
+        return exit_code(error)
+    return 0
 
 
 class _Interruptions(list[int]):
@@ -73,6 +127,14 @@ class _Interruptions(list[int]):
         if self:
             self._release()
 
+    def let_go(self) -> None:
+        """The job has ended, so a signal is this process's alone."""
+        for number in _STOPPING:
+            if signal.getsignal(number) == self._receive:
+                signal.signal(
+                    number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+                )
+
     def _receive(self, number: int, _frame: object) -> None:
         self.append(number)
         signal.signal(number, signal.SIG_DFL)
@@ -90,7 +152,7 @@ class _Interruptions(list[int]):
         sys.exit(128 + self[0])
 
 
-def _attend(client: Client, job: Allocation, interruptions: list[int]) -> int:
+def _attend(client: Client, job: Allocation, interruptions: list[int]) -> tuple[Allocation, int]:
     if job.status == "requested":
         note(f"{job.name}: {job.reason} Ctrl-C gives up.")
     try:
@@ -106,8 +168,8 @@ def _attend(client: Client, job: Allocation, interruptions: list[int]) -> int:
         note(f"{job.name}: {job.reason}")
     note(_receipt(job))
     if interruptions:
-        return 128 + interruptions[0]
-    return _NO_EXIT_CODE if job.exit_code is None else job.exit_code
+        return job, 128 + interruptions[0]
+    return job, _NO_EXIT_CODE if job.exit_code is None else job.exit_code
 
 
 def _release(client: Client, job: Allocation) -> None:

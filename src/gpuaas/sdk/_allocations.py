@@ -34,12 +34,25 @@ class Allocations(Area):
         env: Mapping[str, str] | None = None,
         duration: int | None = None,
         queue: bool = False,
+        volumes: Sequence[str] = (),
+        secrets: Sequence[str] = (),
+        sent_folder_id: str | None = None,
+        must_keep_home: bool = False,
         idempotency_key: str | None = None,
     ) -> Allocation:
-        """Returns as soon as it is accepted. Without a command, it is held until released."""
+        """Returns as soon as it is accepted. Without a command, it is held until released.
+
+        Each of `volumes` is `NAME:PATH`, or `NAME:PATH:ro`. Each of `secrets` becomes a variable of its name.
+        """
         body = given(sku=sku, gpus=gpus, command=command, name=name, duration=duration, queue=queue)
-        if env:
-            body["env"] = dict(env)
+        extras = {
+            "env": dict(env or {}),
+            "volumes": [_mount(volume) for volume in volumes],
+            "secrets": [*secrets],
+            "sent_folder_id": sent_folder_id,
+            "must_keep_home": must_keep_home,
+        }
+        body |= {name: value for name, value in extras.items() if value}
         return self._http.change(Allocation, "POST", "allocations", body, idempotency_key)
 
     def get(self, allocation: str) -> Allocation:
@@ -86,6 +99,13 @@ class Allocations(Area):
 
     def release(self, allocation: str) -> Allocation:
         return self._http.change(Allocation, "POST", path("allocations", allocation, "release"))
+
+
+def _mount(text: str) -> dict[str, object]:
+    """The server judges the parts."""
+    volume, _, place = text.partition(":")
+    path = place[:-3] if place.endswith((":ro", ":rw")) else place
+    return {"volume": volume, "path": path, "read_only": place.endswith(":ro")}
 
 
 def _patiently(ask: Callable[[], T], deadline: float) -> T:

@@ -30,3 +30,10 @@ def force_release(
     """Stop anyone's allocation, and its charge."""
     with session() as client:
         show(client.admin.allocations.force_release(id, reason), output)
+
+
+@app.command()
+def delete_files(id: str, output: Output = Format.TABLE) -> None:
+    """Erase the home that anyone's allocation left."""
+    with session() as client:
+        show(client.admin.allocations.delete_files(id), output)

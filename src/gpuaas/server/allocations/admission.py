@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gpuaas.server.allocations import queue, states
+from gpuaas.server.allocations import extras, queue, states
 from gpuaas.server.allocations.states import UNFINISHED, Allocation, Status
 from gpuaas.server.billing import funds
 from gpuaas.server.fleet import skus
@@ -13,6 +13,7 @@ from gpuaas.server.kit.ids import new_id
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import snapshot
 from gpuaas.server.scheduling.placement import Reason, Refusals, place
+from gpuaas.server.storage import sent_folders
 from gpuaas.wire.requests import AllocationRequest
 
 _IN_WORDS = {
@@ -31,12 +32,19 @@ async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> 
     """The new allocation's id."""
     offer = await skus.choose(tx, request.sku, request.gpus, caller.org_id)
     duration = await _duration(tx, caller, request.duration)
+    if request.must_keep_home and not (await values.current(tx)).get(
+        keys.KEEP_HOME, caller.org_id, caller.project_id
+    ):
+        raise Invalid(
+            f"Homes are not kept here ({keys.KEEP_HOME.name} is 0), so nothing could be fetched. Write to a volume."
+        )
     balance = await funds.balance(tx, caller.org_id)
     rate = offer.hourly_rate_micros * max(offer.gpus, 1)
     await funds.require_runway(tx, balance, caller.org_id, caller.project_id, rate)
     await queue.lock(tx)
     row = await _insert(tx, caller, request, offer, duration)
     allocation = Allocation.of(row)
+    market = (await extras.look_up(tx, allocation, queue.market_of(row))).market
     states.announce(tx, allocation)
     may_wait = request.queue and await queue.concurrency_limit(tx, allocation) > 0
     # Behind one of its own size, it cannot start yet, and some node can hold it: there is nothing to work out.
@@ -44,7 +52,7 @@ async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> 
         round_ = await queue.dispatch(tx, {caller.org_id: balance})
         if allocation.id in round_.started:
             return allocation.id
-        await _require_hope(tx, allocation, queue.market_of(row), round_, may_wait=may_wait)
+        await _require_hope(tx, allocation, market, round_, may_wait=may_wait)
     most = (await values.current(tx)).get(keys.MAX_QUEUED, caller.org_id, caller.project_id)
     if row["already_waiting"] >= most:
         raise _over_quota(keys.MAX_QUEUED.name, most, "waiting")
@@ -67,20 +75,35 @@ async def _insert(
         tx.process.keyring.seal(allocation_id, msgspec.json.encode(request.env)) if request.env else None
     )
     deadline = await states.deadline_for(tx, Status.REQUESTED, caller.org_id, caller.project_id)
+    volumes = await extras.reserve_volumes(tx, caller.project_id, offer.sku, request)
+    if request.sent_folder_id:
+        await sent_folders.take(tx, caller, request.sent_folder_id)
     row = await tx.row(
         f"""INSERT INTO allocations (id, org_id, project_id, principal_id, name, sku, gpus, cpu_millis, memory_mib,
                 disk_mib, hourly_rate_micros, command, sealed_env, duration_seconds, created_at, deadline,
-                reason_code, reason, status)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, 'requested')
+                reason_code, reason, status, volumes, secret_names, sent_folder_id, site_user, has_host_mounts)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, 'requested',
+                $19, $20, $21, (SELECT login FROM site_users WHERE user_id = $4),
+                (SELECT true FROM host_mounts WHERE $3 = ANY(project_ids) LIMIT 1))
             ON CONFLICT (project_id, name) WHERE {UNFINISHED} DO NOTHING
             RETURNING *, {snapshot.KEPT_ORG} AS kept_org,
                 (SELECT count(*) FROM allocations WHERE principal_id = $4 AND status = 'requested') AS already_waiting,
                 (SELECT true FROM allocations WHERE status = 'requested' AND sku = $6 AND gpus = $7
                  AND {snapshot.KEPT_ORG} = (SELECT {snapshot.KEPT_ORG} FROM (SELECT $2::uuid AS org_id) mine)
+                 AND volumes IS NOT DISTINCT FROM $19
                  AND reason_code = $17 ORDER BY queue_position DESC LIMIT 1) AS behind_its_like""",
         *(allocation_id, caller.org_id, caller.project_id, caller.principal_id, name, offer.sku, offer.gpus),
         *(offer.cpu_millis, offer.memory_mib, offer.disk_mib, offer.hourly_rate_micros, request.command),
-        *(sealed_env, duration, tx.now(), deadline, *queue.WAITING),
+        *(
+            sealed_env,
+            duration,
+            tx.now(),
+            deadline,
+            *queue.WAITING,
+            volumes,
+            request.secrets or None,
+            request.sent_folder_id,
+        ),
     )
     if not row:
         raise Conflict(
@@ -119,7 +142,11 @@ def _no_capacity(allocation: Allocation, refusals: Refusals | None) -> Conflict:
         f"{count} node{'s' * (count != 1)}: {_IN_WORDS[reason]}" for reason, count in reasons.items()
     )
     size = f"{allocation.gpus} GPU{'s' * (allocation.gpus != 1)}" if allocation.gpus else "an allocation"
-    if refusals and not reasons:
+    if allocation.volumes:
+        size += " beside its volumes"
+    if refusals and not reasons and allocation.volumes:
+        message = f"No node of {allocation.sku} can mount those volumes. Choose a SKU that their nodes serve."
+    elif refusals and not reasons:
         message = f"No node serves {allocation.sku}. Choose another SKU, or ask an admin to add a node."
     elif refusals and refusals.hopeless:
         message = f"{allocation.sku} cannot supply {size} ({why}). Ask for less, or another SKU."

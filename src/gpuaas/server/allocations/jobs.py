@@ -1,5 +1,6 @@
 """Every waiting state has a deadline, and here is the way out of each."""
 
+import asyncio
 from datetime import timedelta
 from decimal import Decimal
 
@@ -10,6 +11,7 @@ from gpuaas.server.kit import events
 from gpuaas.server.kit.db import Database, Reader
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import occupancy
+from gpuaas.server.storage import sent_folders
 from gpuaas.wire.money import from_micros
 
 
@@ -37,6 +39,23 @@ async def meet_deadline(db: Database, allocation_id: str) -> None:
 async def meet_deadlines(db: Database) -> None:
     for row in await db.rows("SELECT id FROM allocations WHERE deadline <= $1 ORDER BY deadline", db.now()):
         await meet_deadline(db, row["id"])
+
+
+_AWAITS_FOLDER = f"{UNFINISHED} AND status = 'provisioning' AND sent_folder_id IS NOT NULL"
+
+
+async def send_folder(db: Database, allocation_id: str) -> None:
+    if row := await db.row(f"SELECT * FROM allocations WHERE id = $1 AND {_AWAITS_FOLDER}", allocation_id):
+        await sent_folders.deliver(db, row["sent_folder_id"], row["node_id"], row["attempt_id"])
+
+
+async def send_folders_again(db: Database) -> None:
+    """A node that has its folder, or is getting it, declines."""
+    rows = await db.rows(
+        f"""SELECT id FROM allocations WHERE {_AWAITS_FOLDER}
+            AND node_id IN (SELECT id FROM nodes WHERE offline_since IS NULL)"""
+    )
+    await asyncio.gather(*(send_folder(db, row["id"]) for row in rows))
 
 
 async def give_up_lost_nodes(db: Database) -> None:

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from gpuaas.server.allocations import extras, kept_homes
 from gpuaas.server.allocations.states import FINAL, Allocation, Status, announce, transition
 from gpuaas.server.billing import meters
 from gpuaas.server.fleet import node_tasks
@@ -13,15 +14,17 @@ from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.scheduling import claims, occupancy
 from gpuaas.server.scheduling.placement import Need, Plan
+from gpuaas.server.storage import volumes_mounting
 from gpuaas.wire.tasks import StartWorkload, StopWorkload
 from gpuaas.wire.workloads import WorkloadSpec
 
 DISPATCH_JOB = "allocations.dispatch"
 DEADLINE_JOB = "allocations.deadline"
+SEND_FOLDER_JOB = "allocations.send_folder"
 
 
 async def provision(
-    tx: Transaction, allocation: Allocation, need: Need, plan: Plan, claim_id: str
+    tx: Transaction, allocation: Allocation, need: Need, plan: Plan, claim_id: str, found: extras.Extras
 ) -> Allocation:
     attempt_id = new_id()
     gpu_ids = [slot.gpu_id for slot in plan.slots]
@@ -32,16 +35,27 @@ async def provision(
         *(attempt_id, allocation.id, plan.node.id, gpu_ids, plan.node.fake_gpus, tx.now()),
     )
     sealed = allocation.sealed_env
+    env = msgspec.json.decode(tx.process.keyring.open(allocation.id, sealed)) if sealed else {}
     spec = WorkloadSpec(
         id=attempt_id,
         name=allocation.name,
         command=allocation.command,
-        env=msgspec.json.decode(tx.process.keyring.open(allocation.id, sealed)) if sealed else {},
+        env=env | found.variables,
         gpu_ids=gpu_ids,
         cpu_millis=allocation.cpu_millis,
         memory_mib=allocation.memory_mib,
         max_seconds=allocation.duration_seconds,
+        project_id=allocation.project_id,
+        volumes=found.volumes,
+        host_mounts=await extras.host_mounts_on(tx, allocation, plan.node.id),
+        user=found.user,
+        keep_home=await kept_homes.days(tx, allocation) > 0,
+        sent_folder=allocation.sent_folder_id is not None,
     )
+    if allocation.sent_folder_id:
+        await jobs.enqueue(tx, SEND_FOLDER_JOB, allocation.id)
+    if allocation.volumes:
+        volumes_mounting.placed(tx, allocation.volumes, plan.node.id)
     node_tasks.send(tx, plan.node.id, StartWorkload(spec))
     where = {"claim_id": claim_id, "attempt_id": attempt_id, "node_id": plan.node.id}
     return await transition(tx, allocation, Status.PROVISIONING, **where, reason_code=None, reason=None)
@@ -63,6 +77,8 @@ async def activate(tx: Transaction, allocation: Allocation, at: datetime) -> All
         quantity=allocation.quantity,
     )
     meters.start(tx, meter, at)
+    if allocation.volumes:
+        volumes_mounting.started(tx, allocation.volumes)
     ends_at = None
     if allocation.duration_seconds:
         ends_at = at + timedelta(seconds=allocation.duration_seconds)
@@ -174,3 +190,5 @@ def vacate(tx: Transaction, allocation: Allocation) -> None:
     assert allocation.attempt_id and allocation.claim_id
     occupancy.clear(tx, allocation.attempt_id)
     claims.end(tx, allocation.claim_id)
+    if allocation.volumes:
+        volumes_mounting.left(tx, allocation.volumes)

@@ -8,12 +8,12 @@ owner's limit, or for which no node is in service, keeps nobody back.
 import math
 from dataclasses import dataclass, field
 
-from gpuaas.server.allocations import lifecycle
+from gpuaas.server.allocations import extras, lifecycle
 from gpuaas.server.allocations.states import UNFINISHED, Allocation
 from gpuaas.server.billing import funds
 from gpuaas.server.kit import jobs
 from gpuaas.server.kit.db import Database, Reader, Row, Transaction
-from gpuaas.server.kit.errors import PaymentRequired
+from gpuaas.server.kit.errors import PaymentRequired, Refusal
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import claims
 from gpuaas.server.scheduling.placement import Need, Refusals, Resources
@@ -39,11 +39,11 @@ class Round:
     at_limit: set[str] = field(default_factory=set)
     """Each is a principal and a project, joined."""
     refused_sizes: set[str] = field(default_factory=set)
-    """Each is a market and a GPU count, joined."""
+    """Each is a market, a GPU count and any volumes, joined."""
 
 
 _OWNER = "principal_id::text || project_id::text"
-_SIZE = f"sku || '/' || {KEPT_ORG} || '/' || gpus"
+_SIZE = f"sku || '/' || {KEPT_ORG} || '/' || gpus || coalesce(volumes::text, '')"
 
 
 async def lock(tx: Transaction) -> None:
@@ -95,21 +95,29 @@ async def _give_turn(tx: Transaction, row: Row, round_: Round) -> None:
     if round_.running[waiter.principal_id] >= await concurrency_limit(tx, waiter):
         round_.at_limit.add(row["owner"])
         await _explain(tx, _AT_LIMIT, _OWNER, row["owner"])
-    elif refusals := await _try_start(tx, waiter, market_of(row), round_):
+        return
+    try:
+        found = await extras.look_up(tx, waiter, market_of(row))
+    except Refusal as refusal:
+        await lifecycle.release(tx, waiter, refusal.code, refusal.message)
+        return
+    if refusals := await _try_start(tx, waiter, found, round_):
         round_.refused_sizes.add(row["size"])
         if refusals.only_busy:
-            round_.awaited.add(Demand(*market_of(row), waiter.gpus, waiter.cpu_millis, waiter.memory_mib))
+            round_.awaited.add(Demand(*found.market, waiter.gpus, waiter.cpu_millis, waiter.memory_mib))
             if waiter.reason_code != WAITING[0]:
                 await _explain(tx, WAITING, _SIZE, row["size"])
         else:
             await _explain(tx, _NO_NODE, _SIZE, row["size"])
 
 
-async def _try_start(tx: Transaction, waiter: Allocation, market: Market, round_: Round) -> Refusals | None:
+async def _try_start(
+    tx: Transaction, waiter: Allocation, found: extras.Extras, round_: Round
+) -> Refusals | None:
     """Without refusals, the waiter has left the queue."""
     need, claim_id = await need_of(tx, waiter), None
     while claim_id is None:
-        plan = await round_.calendar.plan(market, need, round_.awaited)
+        plan = await round_.calendar.plan(found.market, need, round_.awaited)
         if isinstance(plan, Refusals):
             return plan
         if waiter.org_id not in round_.balances:
@@ -122,8 +130,8 @@ async def _try_start(tx: Transaction, waiter: Allocation, market: Market, round_
         except PaymentRequired as refusal:
             await lifecycle.release(tx, waiter, refusal.code, refusal.message)
             return None
-        if claim_id := await round_.calendar.claim(market, need, plan, waiter.project_id):
-            await lifecycle.provision(tx, waiter, need, plan, claim_id)
+        if claim_id := await round_.calendar.claim(found.market, need, plan, waiter.project_id):
+            await lifecycle.provision(tx, waiter, need, plan, claim_id, found)
     round_.started.add(waiter.id)
     round_.running[waiter.principal_id] += 1
     return None

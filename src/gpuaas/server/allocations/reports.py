@@ -5,12 +5,13 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from gpuaas.server.allocations import lifecycle, output, queue, states
+from gpuaas.server.allocations import kept_homes, lifecycle, output, queue, states
 from gpuaas.server.allocations.states import FINAL, UNFINISHED, Allocation, Status
 from gpuaas.server.fleet import node_tasks
 from gpuaas.server.fleet.hooks import Report
 from gpuaas.server.kit.db import Database, Row, Transaction
 from gpuaas.server.kit.errors import Conflict
+from gpuaas.server.storage import volumes, volumes_mounting
 from gpuaas.wire.protocol import Ended, Output, Started
 from gpuaas.wire.tasks import StartWorkload, StopWorkload
 
@@ -65,8 +66,13 @@ async def _ended(tx: Transaction, node_id: str, row: Row | None, report: Ended, 
     allocation = Allocation.of(row)
     if allocation.status not in FINAL:
         allocation = await _record_end(tx, allocation, report, arrived_at, row["ordered_at"])
+    if allocation.volumes and report.age_seconds is not None:
+        # It may have been released before its start was heard of.
+        volumes_mounting.started(tx, allocation.volumes)
     if report.exit_code is not None:
         tx.write("UPDATE attempts SET exit_code = $2 WHERE id = $1", report.workload_id, report.exit_code)
+    if report.home_kept:
+        await kept_homes.record(tx, allocation)
     if report.tail:
         tail = Output(workload_id=report.workload_id, offset=report.tail_offset, data=report.tail)
         output.extend(tx, allocation.id, row["log_end"], tail)
@@ -130,3 +136,5 @@ async def node_retiring(tx: Transaction, node_id: str, force: bool) -> None:
         if allocation.status not in FINAL:
             await lifecycle.lose(tx, allocation, row["last_heard_at"])
         lifecycle.vacate(tx, allocation)
+    await volumes.give_up_node(tx, node_id, force=force)
+    kept_homes.give_up_node(tx, node_id)

@@ -9,6 +9,7 @@ from gpuaas.server.kit import events
 from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.policy import keys, values
+from gpuaas.server.storage.volumes_mounting import Use
 
 
 class Status(StrEnum):
@@ -65,6 +66,12 @@ class Allocation:
     command: list[str] | None
     sealed_env: bytes | None
     duration_seconds: int | None
+    volumes: list[Use] | None
+    has_host_mounts: bool | None
+    site_user: str | None
+    """The site's account that it runs as, if its creator is mapped to one."""
+    secret_names: list[str] | None
+    sent_folder_id: str | None
     status: Status
     version: int
     deadline: datetime | None

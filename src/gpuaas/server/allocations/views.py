@@ -17,7 +17,8 @@ _REACHED = {"active": set(Status) - {Status.REQUESTED, Status.PROVISIONING}, "fi
 _ALLOCATIONS = """
     SELECT a.id, a.name, a.status, a.project_id, a.principal_id, a.sku, a.gpus, a.cpu_millis, a.memory_mib,
         a.command, a.duration_seconds, a.node_id, a.hourly_rate_micros, a.created_at, a.started_at, a.ends_at,
-        a.ended_at, a.reason_code, a.reason, t.gpu_ids, t.exit_code, t.fake_gpus,
+        a.ended_at, a.reason_code, a.reason, a.volumes, a.site_user, t.gpu_ids, t.exit_code, t.fake_gpus,
+        t.home_kept_until,
         (SELECT simulated FROM skus WHERE name = a.sku),
         (SELECT coalesce(sum(amount_micros), 0)::bigint FROM meters WHERE resource_id = a.id) AS cost_micros
     FROM allocations a LEFT JOIN attempts t ON t.id = a.attempt_id"""
@@ -90,6 +91,7 @@ async def availability(db: Reader, paging: PageRequest, org_id: str) -> Page[Ava
 
 
 def _present(db: Reader, row: Row) -> Allocation:
+    kept_until = row["home_kept_until"]
     return Allocation(
         id=row["id"],
         name=row["name"],
@@ -102,6 +104,8 @@ def _present(db: Reader, row: Row) -> Allocation:
         memory_mib=row["memory_mib"],
         command=row["command"],
         duration=row["duration_seconds"],
+        volumes={use["path"]: use["name"] for use in row["volumes"] or ()},
+        site_user=row["site_user"],
         node_id=row["node_id"],
         gpu_ids=row["gpu_ids"] or [],
         simulated=row["simulated"],
@@ -114,6 +118,7 @@ def _present(db: Reader, row: Row) -> Allocation:
         started_at=row["started_at"],
         ends_at=row["ends_at"],
         ended_at=row["ended_at"],
+        files_kept_until=kept_until if kept_until and kept_until > db.now() else None,
         reason_code=row["reason_code"],
         reason=row["reason"],
     )

@@ -40,6 +40,21 @@ def start(tx: Transaction, meter: Meter, at: datetime) -> None:
     )
 
 
+def set_quantity(tx: Transaction, meter_id: str, quantity: int) -> None:
+    """From now on. What has been accrued stays as it is."""
+    tx.write(
+        """WITH meter AS (
+               SELECT greatest(accrued_at, $3) AS at FROM meters WHERE id = $1 FOR NO KEY UPDATE
+           ), ended AS (
+               UPDATE meter_segments SET ended_at = greatest(started_at, at) FROM meter
+               WHERE meter_id = $1 AND ended_at IS NULL AND quantity <> $2 RETURNING *
+           )
+           INSERT INTO meter_segments (meter_id, number, hourly_rate_micros, quantity, started_at)
+           SELECT meter_id, number + 1, hourly_rate_micros, $2, ended_at FROM ended""",
+        *(meter_id, quantity, tx.now()),
+    )
+
+
 def stop(tx: Transaction, meter_id: str, at: datetime) -> None:
     """Stopping again at an earlier time, after a late report, gives the difference back."""
     tx.write(

@@ -14,6 +14,9 @@ class Market(NamedTuple):
 
     sku: str
     org_id: str
+    node_id: str = ""
+    node_labels: str = "{}"
+    """These two narrow it, for work that must be near its volumes. The labels are JSON."""
 
 
 class Demand(NamedTuple):
@@ -21,6 +24,8 @@ class Demand(NamedTuple):
 
     sku: str
     org_id: str
+    node_id: str
+    node_labels: str
     gpus: int
     cpu_millis: int
     memory_mib: int
@@ -29,7 +34,8 @@ class Demand(NamedTuple):
 KEPT_ORG = """CASE WHEN org_id = ANY(ARRAY(SELECT unnest(org_ids) FROM nodes WHERE org_ids <> '{}'))
                   THEN org_id::text ELSE '' END"""
 """SQL for the market's org, given a row with an `org_id`."""
-_SERVES = "(n.org_ids = '{{}}' OR {} = ANY(n.org_ids::text[]))"
+_SERVES = """(n.org_ids = '{{}}' OR {} = ANY(n.org_ids::text[]))
+             AND {} IN ('', n.id::text) AND n.labels @> {}::jsonb"""
 _SHORTLIST = 16
 _SOUND = "s.kind = k.slot_kind AND s.status IN ('available', 'in_use', 'cleanup_blocked')"
 
@@ -59,12 +65,13 @@ _BEST = f"""
                          count(*) FILTER (WHERE s.status <> 'cleanup_blocked') AS usable
                      FROM slot_states s WHERE s.node_id = n.id AND {_SOUND}) g,
             LATERAL (SELECT EXISTS (
-                SELECT FROM unnest($4::text[], $7::text[], $8::int[], $9::int[], $10::bigint[])
-                    w (sku, org_id, gpus, cpu_millis, memory_mib) JOIN sku_nodes USING (sku)
-                WHERE node_id = n.id AND {_SERVES.format("w.org_id")}
+                SELECT FROM unnest($4::text[], $9::text[], $10::text[], $11::text[], $12::int[], $13::int[],
+                                   $14::bigint[])
+                    w (sku, org_id, pinned_id, node_labels, gpus, cpu_millis, memory_mib) JOIN sku_nodes USING (sku)
+                WHERE node_id = n.id AND {_SERVES.format("w.org_id", "w.pinned_id", "w.node_labels")}
                     AND w.gpus <= g.usable AND w.cpu_millis <= n.cpu_millis AND w.memory_mib <= n.memory_mib
             ) AS awaited) a
-        WHERE k.name = $1 AND {_SERVES.format("$6")}
+        WHERE k.name = $1 AND {_SERVES.format("$6", "$7", "$8")}
         ORDER BY promising DESC, g.sound >= $3 DESC, n.status = 'active' DESC, g.free, n.id LIMIT $5
     )
     SELECT {_COLUMNS}, l.awaited, l.promising FROM shortlist l JOIN nodes n USING (id), skus k WHERE k.name = $1"""
@@ -83,7 +90,7 @@ async def _best(
     db: Reader, market: Market, need: Need, awaited: Collection[Demand], limit: int | None
 ) -> list[Row]:
     skus, *others = ([each[field] for each in awaited] for field in range(len(Demand._fields)))
-    return await db.rows(_BEST, market.sku, need.start, need.gpus, skus, limit, market.org_id, *others)
+    return await db.rows(_BEST, market.sku, need.start, need.gpus, skus, limit, *market[1:], *others)
 
 
 async def shortlist(db: Reader, market: Market, need: Need, awaited: Collection[Demand]) -> Shortlist:
@@ -99,8 +106,9 @@ async def one_node(db: Reader, market: Market, need: Need, node_id: str) -> Node
     """None if it no longer serves the market."""
     row = await db.row(
         f"""SELECT {_COLUMNS}, false AS awaited FROM nodes n, skus k
-            WHERE k.name = $1 AND n.id = $3 AND n.labels @> k.node_labels AND {_SERVES.format("$4")}""",
-        *(market.sku, need.start, node_id, market.org_id),
+            WHERE k.name = $1 AND n.id = $3 AND n.labels @> k.node_labels
+                AND {_SERVES.format("$4", "$5", "$6")}""",
+        *(market.sku, need.start, node_id, *market[1:]),
     )
     return _node(row) if row else None
 

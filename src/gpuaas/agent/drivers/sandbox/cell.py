@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
+import shutil
 import signal
 import socket
 import time
@@ -12,9 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuaas.agent.drivers.sandbox import (
+    accounts,
     cgroups,
     devices,
     files,
+    mounts,
     namespaces,
     network,
     record,
@@ -37,6 +40,7 @@ from gpuaas.agent.drivers.sandbox.processes import (
 from gpuaas.wire.workloads import WorkloadSpec
 
 STEP_TIMEOUT_SECONDS = 60
+_NEXT_TO_NO_BYTES = 1024 * 1024
 
 
 @dataclass
@@ -44,6 +48,7 @@ class Cell:
     folder: Path
     entry: record.CellEntry
     gate: socket.socket
+    fixed: accounts.Ids | None
     supervisor: Process | None = None
     helper: Process | None = None
 
@@ -52,20 +57,25 @@ class Cell:
         return not is_readable(self.gate.fileno()) and all(part.running() for part in parts)
 
 
-async def prepare(host: Host, networks: Networks) -> Cell:
+async def prepare(host: Host, networks: Networks, fixed: accounts.Ids | None = None) -> Cell:
     """Do all that does not depend on the workload. Raises OSError, and then leaves nothing."""
     folder = host.cells / secrets.token_hex(8)
     with contextlib.ExitStack() as handed_over:
         uid, descriptors = users.UID_WITHOUT_ROOT, {}
-        if host.ids:
+        if fixed:
+            uid = fixed.uid
+        elif host.ids:
             uid, lease = users.lease(host.ids)
             descriptors[supervisor.UID_LEASE] = handed_over.enter_context(lease).fileno()
         gate, far_end = socket.socketpair()
         descriptors[supervisor.GATE] = handed_over.enter_context(far_end).fileno()
         entry = record.CellEntry(
-            boot_id=host.boot_id, uid=uid, cgroups=cgroups.plan(host.cgroups, folder.name)
+            boot_id=host.boot_id,
+            uid=uid,
+            other_gid=fixed.gid if fixed else None,
+            cgroups=cgroups.plan(host.cgroups, folder.name),
         )
-        cell = Cell(folder, entry, gate)
+        cell = Cell(folder, entry, gate, fixed)
         try:
             async with asyncio.timeout(STEP_TIMEOUT_SECONDS):
                 await _build(cell, host, networks, descriptors, handed_over)
@@ -83,7 +93,7 @@ async def _build(
         descriptors[number] = fd
         handed_over.callback(os.close, fd)
 
-    folder, uid = cell.folder, cell.entry.uid
+    folder, uid, gid = cell.folder, cell.entry.uid, cell.entry.gid
     if host.slirp4netns:
         user_namespace, network_namespace = await networks.create(folder.name)
         hand_over(supervisor.USER_NAMESPACE, user_namespace)
@@ -97,7 +107,7 @@ async def _build(
     for private in ("home", "tmp"):
         (folder / private).mkdir(mode=0o700)
         if host.ids:
-            os.chown(f"{folder}/{private}", uid, uid)
+            os.chown(f"{folder}/{private}", uid, gid)
     hand_over(supervisor.ALIVE, os.open(f"{folder}/alive", os.O_RDWR))
     hand_over(supervisor.ERRORS, os.open(f"{folder}/errors", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
     output_reader, output_writer = os.pipe()
@@ -105,7 +115,7 @@ async def _build(
     hand_over(supervisor.OUTPUT_WRITER, output_writer)
     if host.ids:
         # Writing to /dev/stdout opens the pipe anew, which only its owner may do.
-        os.fchown(output_writer, uid, uid)
+        os.fchown(output_writer, uid, gid)
 
     helper_ready, announce = os.pipe()
     try:
@@ -124,7 +134,7 @@ async def _build(
 
 
 def _spawn_supervisor(cell: Cell, host: Host, descriptors: dict[int, int]) -> Process:
-    script = supervisor.script(host, cell.entry.cgroups)
+    script = supervisor.script(host, cell.entry.cgroups, cell.fixed)
     words = [host.shell, "-c", script, "gpuaas-supervisor", str(cell.folder)]
     if not (host.ids and host.slirp4netns):
         return spawn(words, descriptors)
@@ -132,16 +142,25 @@ def _spawn_supervisor(cell: Cell, host: Host, descriptors: dict[int, int]) -> Pr
         return spawn(words, descriptors | {supervisor.NODE_NETWORK: node_network})
 
 
-def open_gate(cell: Cell, host: Host, spec: WorkloadSpec, script: bytes, device_files: Sequence[str]) -> None:
+def open_gate(
+    cell: Cell,
+    host: Host,
+    spec: WorkloadSpec,
+    script: bytes,
+    device_files: Sequence[str],
+    binds: Sequence[mounts.Bind],
+) -> None:
     """The last step commits: before it the command cannot run, and after it the command needs no agent."""
     assert cell.supervisor
     folder = cell.folder
-    groups = devices.groups(device_files, own_uid=host.ids is not None)
+    account = accounts.of(host, spec, devices.groups(device_files, own_uid=host.ids is not None))
+    groups = sorted(account.groups)
+    mounts.make_points_in_home(folder, binds, cell.entry if host.ids else None)
     cgroups.limit(cell.entry.cgroups, cpu_millis=spec.cpu_millis, memory_mib=spec.memory_mib)
-    etc = view.etc_files(host, spec, cell.entry.uid, groups)
+    etc = view.etc_files(host, spec, cell.entry, account)
     for name, text in etc.items():
         files.append(f"{folder}/{name}", os.fsencode(text), public=True)
-    files.append(f"{folder}/arguments", view.arguments(host, spec, device_files, list(etc)))
+    files.append(f"{folder}/arguments", view.arguments(host, spec, device_files, list(etc), binds))
     files.append(f"{folder}/start", script)
     offset = uptime() - float(files.read("/proc/uptime").split()[0])
     claim = record.Claim(
@@ -152,6 +171,7 @@ def open_gate(cell: Cell, host: Host, spec: WorkloadSpec, script: bytes, device_
         helper=cell.helper,
         unix_time=time.time(),
         uptime_offset=offset if abs(offset) > 1 else 0,
+        keep_home=spec.keep_home,
     )
     record.append(folder, "claim", claim)
     option = f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"
@@ -199,4 +219,6 @@ def complaint(folder: Path) -> str:
     except FileNotFoundError:
         lines = []
     said = [line for line in lines if line and not line.startswith(network.HELPER_CHATTER)]
+    if not said and shutil.disk_usage(folder.parent).free < _NEXT_TO_NO_BYTES:
+        return "The node's disk is full. Ask an admin"
     return "; ".join(said[-3:]) or "Its processes ended without a message, as when they run out of memory"

@@ -10,13 +10,24 @@ import msgspec
 import structlog
 
 from gpuaas.agent.drivers.base import CleanupFailed, Driver, StartFailed, Workload
-from gpuaas.agent.drivers.sandbox import cell, cgroups, devices, fences, files, launch, record
+from gpuaas.agent.drivers.sandbox import (
+    accounts,
+    cell,
+    cgroups,
+    devices,
+    fences,
+    files,
+    launch,
+    mounts,
+    record,
+)
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
 from gpuaas.agent.drivers.sandbox.pool import Pool
 from gpuaas.agent.drivers.sandbox.processes import Process, released
 from gpuaas.agent.drivers.sandbox.survey import survey, with_network
 from gpuaas.agent.drivers.sandbox.workload import Sandbox
+from gpuaas.agent.store import Store
 from gpuaas.wire.hardware import Fence, Gpu
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.workloads import WorkloadSpec
@@ -24,20 +35,23 @@ from gpuaas.wire.workloads import WorkloadSpec
 log = structlog.get_logger()
 
 CELLS_KEPT_READY = 4
+_UNPACKING_SECONDS = 300
 
 _TRIAL = WorkloadSpec(
     id="trial", name="trial", command=["true"], env={}, gpu_ids=[], cpu_millis=1000, memory_mib=128
 )
 
 
-async def open_sandbox_driver(state_dir: Path, *, hidden: Sequence[Path] = ()) -> Driver:
-    """`state_dir` is the driver's own folder. No sandbox sees it, the operator's home, or `hidden`."""
+async def open_sandbox_driver(
+    state_dir: Path, *, store: Store | None = None, hidden: Sequence[Path] = ()
+) -> Driver:
+    """`state_dir` is the driver's own folder. No sandbox sees it, `store`, the operator's home, or `hidden`."""
     async with contextlib.AsyncExitStack() as resources:
         try:
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             state_dir = state_dir.resolve()
             resources.callback(os.close, _lock(state_dir))
-            host = await survey(state_dir, hidden)
+            host = await survey(state_dir, store or Store(state_dir), hidden)
             resources.callback(cgroups.tear_down, host.cgroups)
             networks = Networks(host.ids[0] if host.ids else None)
             resources.push_async_callback(networks.close)
@@ -132,21 +146,27 @@ class SandboxDriver:
             raise StartFailed("sandbox_failed", f"In a trial sandbox, `true` ended with {outcome.code}.")
 
     async def _start(self, host: Host, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Sandbox:
-        script = launch.script(spec, gpus)
+        account = accounts.of(host, spec)
+        script = launch.script(spec, gpus, account)
+        fixed = accounts.fixed_ids(host, spec)
+        binds = await mounts.prepare(host, spec)
         try:
             device_files = await devices.files(gpus)
-            chosen = await self._pool.take()
+            chosen = await (cell.prepare(host, self._networks, fixed) if fixed else self._pool.take())
         except OSError as error:
             raise _sandbox_failed(error) from error
         self._pool.refill()
         try:
             self._networks.refresh()
-            files.append(f"{chosen.folder}/environment", msgspec.json.encode(launch.variables(spec, gpus)))
-            cell.open_gate(chosen, host, spec, script, device_files)
+            files.append(
+                f"{chosen.folder}/environment", msgspec.json.encode(launch.variables(spec, gpus, account))
+            )
+            cell.open_gate(chosen, host, spec, script, device_files, binds)
         except OSError as error:
             failure = _sandbox_failed(error)
         else:
-            facts = await _settled(chosen.folder, chosen.supervisor)
+            extra_seconds = _UNPACKING_SECONDS if spec.sent_folder else 0
+            facts = await _settled(chosen.folder, chosen.supervisor, extra_seconds)
             if facts.started_at is not None and facts.failed is None:
                 return self._remember(chosen.folder, facts)
             failure = (
@@ -176,7 +196,7 @@ class SandboxDriver:
         return None
 
     def _remember(self, folder: Path, facts: record.Record) -> Sandbox:
-        sandbox = Sandbox(folder, facts, self._host.boot_id, self._networks, self._forget)
+        sandbox = Sandbox(folder, facts, self._host, self._networks, self._forget)
         self._workloads[sandbox.id] = sandbox
         return sandbox
 
@@ -184,10 +204,10 @@ class SandboxDriver:
         self._workloads.pop(workload_id, None)
 
 
-async def _settled(folder: Path, parent: Process | None) -> record.Record:
+async def _settled(folder: Path, parent: Process | None, extra_seconds: int = 0) -> record.Record:
     """The record, once it is certain whether the command started."""
     try:
-        async with asyncio.timeout(cell.STEP_TIMEOUT_SECONDS):
+        async with asyncio.timeout(cell.STEP_TIMEOUT_SECONDS + extra_seconds):
             await released(f"{folder}/starting")
     except TimeoutError:
         if parent:

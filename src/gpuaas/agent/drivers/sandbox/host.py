@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuaas.agent.drivers.sandbox.cgroups import Layout
+from gpuaas.agent.store import Store
 
 
 @dataclass(frozen=True)
@@ -9,7 +10,11 @@ class Host:
     """What this machine offers to build sandboxes with."""
 
     cells: Path
+    store: Store
+    private: tuple[Path, ...]
+    """No mount may show these."""
     hidden: tuple[Path, ...]
+    """Those, and the operator's homes."""
     boot_id: str
     ids: range | None
     """The uids for workloads. None if the agent is an ordinary user, whose uid they then share."""

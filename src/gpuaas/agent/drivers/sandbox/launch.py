@@ -10,24 +10,29 @@ import shlex
 from collections.abc import Sequence
 
 from gpuaas.agent.drivers.base import StartFailed
-from gpuaas.agent.drivers.sandbox import users
+from gpuaas.agent.drivers.sandbox.accounts import Account
 from gpuaas.agent.drivers.sandbox.processes import HELPER_PATH
 from gpuaas.wire.hardware import Gpu
+from gpuaas.wire.mounts import HOME, SENT_ARCHIVE
 from gpuaas.wire.workloads import WorkloadSpec
 
 _IDLE = ["/bin/sleep", str(2**31 - 1)]
 _VENDOR_PROGRAMS = ("/usr/local/cuda/bin", "/opt/rocm/bin")
+# In here, a tenant's archive can do no more than the command could. With -k it replaces no file of a volume.
+_UNPACK = (
+    f"PATH={HELPER_PATH} tar -xzkf {SENT_ARCHIVE} </dev/null >/dev/null 4>&- 5>&- 7<&- 8<&- 9<&- || exit"
+)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def script(spec: WorkloadSpec, gpus: Sequence[Gpu]) -> bytes:
+def script(spec: WorkloadSpec, gpus: Sequence[Gpu], account: Account) -> bytes:
     """Descriptor 4 is the record, and 5 the `starting` FIFO.
 
     A shell keeps the descriptors that a `{ }` group closes as close-on-exec copies. So the FIFO is released
     at the moment that the command starts, and the trap can still tell the record if it does not.
     Without `execfail`, bash would exit with those descriptors still closed.
     """
-    environment = variables(spec, gpus)
+    environment = variables(spec, gpus, account)
     command = _IDLE if spec.command is None else spec.command
     _check(command, environment)
     exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in environment.items())
@@ -35,7 +40,8 @@ def script(spec: WorkloadSpec, gpus: Sequence[Gpu]) -> bytes:
 {{
 umask 022
 [ -z "$BASH_VERSION" ] || shopt -s execfail
-cd {users.HOME} || exit
+cd {HOME if spec.sent_folder else shlex.quote(account.home)} || exit
+{_UNPACK if spec.sent_folder else ""}
 unset OLDPWD
 {{ echo 500 >/proc/self/oom_score_adj; }} 2>/dev/null
 read -r gpuaas_uptime gpuaas_idle </proc/uptime
@@ -75,13 +81,13 @@ def _exec(command: Sequence[str]) -> str:
     return f'exec "$(command -v -- {shlex.quote(program)} || echo /nonexistent)" {arguments}'
 
 
-def variables(spec: WorkloadSpec, gpus: Sequence[Gpu]) -> dict[str, str]:
+def variables(spec: WorkloadSpec, gpus: Sequence[Gpu], account: Account) -> dict[str, str]:
     vendor_programs = [folder for folder in _VENDOR_PROGRAMS if os.access(folder, os.X_OK)]
     defaults = {
         "PATH": os.pathsep.join([HELPER_PATH, *vendor_programs]),
-        "HOME": users.HOME,
-        "USER": users.NAME,
-        "LOGNAME": users.NAME,
+        "HOME": account.home,
+        "USER": account.name,
+        "LOGNAME": account.name,
         "LANG": "C.UTF-8",
     }
     nvidia = [gpu.uuid for gpu in gpus if gpu.vendor == "nvidia"]

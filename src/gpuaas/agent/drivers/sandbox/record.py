@@ -33,8 +33,13 @@ T = TypeVar("T")
 class CellEntry(Struct, frozen=True, kw_only=True):
     boot_id: str
     uid: int
-    """Inside the sandbox. Under a root agent it is the real uid, and the gid, too."""
+    """Inside the sandbox. Under a root agent it is the real uid."""
+    other_gid: int | None = None
     cgroups: list[Cgroup]
+
+    @property
+    def gid(self) -> int:
+        return self.uid if self.other_gid is None else self.other_gid
 
 
 class Claim(Struct, frozen=True, kw_only=True):
@@ -46,6 +51,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     unix_time: float
     uptime_offset: float
     """What the supervisor's /proc/uptime lacks. In an LXC container it counts from the container's start."""
+    keep_home: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,16 @@ async def empty(folder: Path, *, keep: Collection[str] = ()) -> None:
     trees = [
         f"{folder}/{name}" for name in names if name not in keep and not _remove_leaf(f"{folder}/{name}")
     ]
-    if not trees:
-        return
+    if trees:
+        await _remove_trees(trees)
+
+
+async def tree(folder: Path) -> None:
+    """With all that is in it, which may take long. Raises OSError if anything is left."""
+    await _remove_trees([str(folder)])
+
+
+async def _remove_trees(trees: list[str]) -> None:
     # Unlike shutil.rmtree, these handle any depth. Neither follows a symlink.
     rm = (installed("rm") or "/bin/rm", "-rf", "--", *trees)
     if await run(*rm):

@@ -13,6 +13,7 @@ agent has gone, the supervisor removes the cell. The sandbox dies with the super
 import shlex
 
 from gpuaas.agent.drivers.sandbox import network, users
+from gpuaas.agent.drivers.sandbox.accounts import Ids
 from gpuaas.agent.drivers.sandbox.cgroups import Cgroup
 from gpuaas.agent.drivers.sandbox.host import Host
 
@@ -22,7 +23,7 @@ OUTPUT_WRITER, HELPER_READY, ERRORS, OUTPUT_READER, GATE = 0, 1, 2, 3, 4
 NODE_NETWORK, ALIVE, NETWORK_NAMESPACE, USER_NAMESPACE, UID_LEASE = 5, 6, 7, 8, 9
 
 
-def script(host: Host, cgroups: list[Cgroup]) -> str:
+def script(host: Host, cgroups: list[Cgroup], fixed: Ids | None) -> str:
     """The cell's folder is its first argument.
 
     A root agent starts it inside the cell's network namespace, which saves each start one program. An
@@ -42,7 +43,7 @@ exec >/dev/null 3<&-
     exec 5<>starting
     echo >&4
     read -r groups <&4 || exit
-    exec {_sandbox(host)} >&0 <start 3<arguments 4>>record 6>>record 9<{filter_file}
+    exec {_sandbox(host, fixed)} >&0 <start 3<arguments 4>>record 6>>record 9<{filter_file}
 )
 code=$?
 read -r now _ </proc/uptime
@@ -73,7 +74,7 @@ def _helper(host: Host, join: str) -> str:
 echo "helper $!" >>record"""
 
 
-def _sandbox(host: Host) -> str:
+def _sandbox(host: Host, fixed: Ids | None) -> str:
     """Root's bubblewrap stays root to reach the cell's folder. The first program inside gives that up."""
     words = []
     if host.nsenter and host.ids is None:
@@ -83,5 +84,6 @@ def _sandbox(host: Host) -> str:
     shell = shlex.join([host.shell, "-s"])
     if host.setpriv is None:
         return f"{shlex.join(words)} {shell}"
-    words += [*host.setpriv, f"--reuid={users.NAME}", f"--regid={users.NAME}"]
+    user, group = fixed or (users.NAME, users.NAME)
+    words += [*host.setpriv, f"--reuid={user}", f"--regid={group}"]
     return f'{shlex.join(words)} "$groups" {shell}'

@@ -6,12 +6,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuaas.agent.drivers.sandbox import cgroups, seccomp, toolchain, users, view
+from gpuaas.agent.drivers.sandbox import cgroups, seccomp, toolchain, users
 from gpuaas.agent.drivers.sandbox.host import Host
+from gpuaas.agent.store import Store
+from gpuaas.wire.mounts import SYSTEM_FOLDERS
 from gpuaas.wire.problem import Problem
 
 
-async def survey(state_dir: Path, hidden: Sequence[Path]) -> Host:
+async def survey(state_dir: Path, store: Store, hidden: Sequence[Path]) -> Host:
     """The host without outbound network."""
     try:
         os.close(os.pidfd_open(os.getpid()))
@@ -20,9 +22,14 @@ async def survey(state_dir: Path, hidden: Sequence[Path]) -> Host:
     ids = users.spare_ids()
     cells = state_dir / "cells"
     cells.mkdir(mode=0o700, exist_ok=True)
+    # Made now, because a full disk must not cost a workload its files.
+    store.homes.mkdir(mode=0o700, exist_ok=True)
+    private = tuple(folder.resolve() for folder in (state_dir, store.root, *hidden))
     return Host(
         cells=cells,
-        hidden=_hidden([state_dir, *hidden]),
+        store=store,
+        private=private,
+        hidden=_hidden(private),
         boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
         ids=ids,
         shell=toolchain.shell(),
@@ -48,9 +55,9 @@ async def with_network(host: Host) -> Host:
 
 def _hidden(folders: Sequence[Path]) -> tuple[Path, ...]:
     # Service accounts often have a home such as / or /usr/sbin, which is nobody's own.
-    shared = {Path(folder).resolve() for folder in ("/", "/usr/bin", "/usr/sbin", *view.SYSTEM_FOLDERS)}
+    shared = {Path(folder).resolve() for folder in ("/", "/usr/bin", "/usr/sbin", *SYSTEM_FOLDERS)}
     homes = {home.resolve() for home in users.operator_homes()} - shared
-    return tuple(homes | {folder.resolve() for folder in folders})
+    return tuple(homes | set(folders))
 
 
 def _write_filter(state_dir: Path) -> Path | None:

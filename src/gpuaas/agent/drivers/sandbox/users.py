@@ -8,7 +8,6 @@ import socket
 from pathlib import Path
 
 NAME = "tenant"
-HOME = f"/home/{NAME}"
 UID_WITHOUT_ROOT = 1000
 
 # Both are unassigned in https://systemd.io/UIDS-GIDS. The second is for a node that is itself a container.
@@ -23,11 +22,16 @@ def spare_ids() -> range | None:
     return next((ids for ids in _RANGES if _mapped(ids, "uid_map") and _mapped(ids, "gid_map")), None)
 
 
+def for_projects(ids: range) -> range:
+    """The last quarter, which is never leased."""
+    return ids[len(ids) * 3 // 4 :]
+
+
 def lease(ids: range) -> tuple[int, socket.socket]:
     """A uid, and a socket that keeps every agent from taking it for as long as some process holds that."""
     holder = socket.socket(socket.AF_UNIX)
     for _ in range(_LEASE_ATTEMPTS):
-        uid = secrets.choice(ids[1:])
+        uid = secrets.choice(range(ids[1], for_projects(ids).start))
         try:
             holder.bind(f"\0gpuaas-uid-{uid}")
         except OSError as error:

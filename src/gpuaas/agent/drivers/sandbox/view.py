@@ -9,16 +9,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuaas.agent.drivers.sandbox import files, firewall, users
+from gpuaas.agent.drivers.sandbox.accounts import Account
 from gpuaas.agent.drivers.sandbox.host import Host
+from gpuaas.agent.drivers.sandbox.mounts import Bind
+from gpuaas.agent.drivers.sandbox.record import CellEntry
+from gpuaas.wire.mounts import HOME, SYSTEM_FOLDERS
 from gpuaas.wire.workloads import WorkloadSpec
-
-SYSTEM_FOLDERS = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 
 _OVERFLOW_ID = 65534
 _MAXIMUM_SYMLINKS = 40
 
 
-def arguments(host: Host, spec: WorkloadSpec, device_files: Sequence[str], etc: Sequence[str]) -> bytes:
+def arguments(
+    host: Host, spec: WorkloadSpec, device_files: Sequence[str], etc: Sequence[str], binds: Sequence[Bind]
+) -> bytes:
     words = [
         *("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
         *([] if host.slirp4netns else ["--unshare-net"]),
@@ -28,8 +32,9 @@ def arguments(host: Host, spec: WorkloadSpec, device_files: Sequence[str], etc: 
         *_system_folders(),
         *(word for name in etc for word in _replace(name)),
         *_masks(host.hidden),
-        *("--dir", "/home", "--bind", "home", users.HOME, "--bind", "tmp", "/tmp"),
+        *("--dir", "/home", "--bind", "home", HOME, "--bind", "tmp", "/tmp"),
         *("--dir", "/run", "--dir", "/var", "--symlink", "/tmp", "/var/tmp", "--symlink", "/run", "/var/run"),
+        *(word for bind in binds for word in _bind(bind)),
         *("--proc", "/proc", "--dev", "/dev"),
         *("--perms", "1777", "--size", str(spec.memory_mib << 20), "--tmpfs", "/dev/shm"),
         *(word for file in device_files for word in (*_parents(file), "--dev-bind", file, file)),
@@ -40,17 +45,18 @@ def arguments(host: Host, spec: WorkloadSpec, device_files: Sequence[str], etc: 
     return os.fsencode("\0".join([*words, ""]))
 
 
-def etc_files(host: Host, spec: WorkloadSpec, uid: int, groups: Sequence[int]) -> dict[str, str]:
+def etc_files(host: Host, spec: WorkloadSpec, entry: CellEntry, account: Account) -> dict[str, str]:
     """The files of /etc that a sandbox has its own copy of."""
     name = hostname(spec)
     login_shell = "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
     address = firewall.SANDBOX_ADDRESS if host.slirp4netns else "127.0.1.1"
+    members = "".join(f"{group}:x:{gid}:{account.name}\n" for gid, group in account.groups.items())
+    own_group = "" if entry.gid in account.groups else f"{account.name}:x:{entry.gid}:\n"
     own = {
         "passwd": "root:x:0:0::/root:/bin/false\n"
-        f"{users.NAME}:x:{uid}:{uid}::{users.HOME}:{login_shell}\n"
+        f"{account.name}:x:{entry.uid}:{entry.gid}::{account.home}:{login_shell}\n"
         f"nobody:x:{_OVERFLOW_ID}:{_OVERFLOW_ID}::/:/bin/false\n",
-        "group": f"root:x:0:\n{users.NAME}:x:{uid}:\nnogroup:x:{_OVERFLOW_ID}:\n"
-        + "".join(f"gpu{gid}:x:{gid}:{users.NAME}\n" for gid in groups),
+        "group": f"root:x:0:\n{own_group}nogroup:x:{_OVERFLOW_ID}:\n{members}",
         "hosts": f"127.0.0.1 localhost\n::1 localhost\n{address} {name}\n{_named_hosts()}",
     }
     if host.slirp4netns:
@@ -82,6 +88,10 @@ def _system_folders() -> Sequence[str]:
         elif folder.is_dir():
             words += ["--ro-bind", str(folder), str(folder)]
     return words
+
+
+def _bind(bind: Bind) -> list[str]:
+    return [*_parents(bind.path), "--ro-bind" if bind.read_only else "--bind", bind.source, bind.path]
 
 
 def _replace(name: str) -> list[str]:

@@ -13,8 +13,9 @@ import msgspec
 import psutil
 
 from gpuaas.agent.drivers.base import CleanupFailed, Exit, Visitor
-from gpuaas.agent.drivers.sandbox import cell, cgroups, record, removal, seccomp
+from gpuaas.agent.drivers.sandbox import cell, cgroups, homes, record, removal, seccomp
 from gpuaas.agent.drivers.sandbox.doorman import Doorman
+from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
 from gpuaas.agent.drivers.sandbox.processes import Process, released, uptime
 from gpuaas.agent.drivers.sandbox.record import UPTIME_RESOLUTION_SECONDS, Record
@@ -27,7 +28,7 @@ class Sandbox:
         self,
         folder: Path,
         facts: Record,
-        boot_id: str,
+        host: Host,
         networks: Networks,
         forgotten: Callable[[str], object],
     ) -> None:
@@ -39,14 +40,16 @@ class Sandbox:
         self._exit = facts.exit
         self._cleaning = asyncio.Lock()
         self._clean = False
+        self._store = host.store
+        self.home_kept = False
         self._started_at = None if facts.started_at is None else _refine(facts.started_at)
-        self._this_boot = facts.cell.boot_id == boot_id
+        self._this_boot = facts.cell.boot_id == host.boot_id
         self._cgroups = facts.cell.cgroups
         self.helper = facts.claim.helper
         self.init: Process | None = None
         if self._this_boot and facts.init_pid and facts.started_at is not None:
             self.init = Process(facts.init_pid, facts.started_at + UPTIME_RESOLUTION_SECONDS / 2)
-        self._uid = facts.cell.uid
+        self._uid, self._gid = facts.cell.uid, facts.cell.gid
         self._doorman: Doorman | None = None
 
     @property
@@ -105,7 +108,7 @@ class Sandbox:
         return self._doorman
 
     def _rights(self) -> dict[str, object]:
-        identity = {"uid": self._uid, "gid": self._uid, "groups": self._claim.groups}
+        identity = {"uid": self._uid, "gid": self._gid, "groups": self._claim.groups}
         return {
             "cgroups": [cgroup.entrance for cgroup in self._cgroups],
             "identity": identity if os.geteuid() == 0 else None,
@@ -120,6 +123,8 @@ class Sandbox:
                 await self._end_processes()
                 self._networks.release(self._folder.name)
                 await cgroups.remove(self._cgroups)
+                if self._claim.keep_home:
+                    self.home_kept = await homes.keep(f"{self._folder}/home", self._store, self.id)
                 await removal.empty(self._folder, keep=_KEPT)
             except TimeoutError:
                 raise CleanupFailed(

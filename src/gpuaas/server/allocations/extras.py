@@ -1,0 +1,60 @@
+"""What an allocation has besides its capacity: volumes, secrets, and the site's folders and accounts.
+
+Each is looked up when its turn comes, so a waiter gets nothing that was withdrawn meanwhile. A plain job has
+none of them, and makes no query here.
+"""
+
+import json
+from dataclasses import dataclass, field
+
+from gpuaas.server.allocations.states import Allocation
+from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.server.kit.errors import Invalid
+from gpuaas.server.scheduling.snapshot import Market
+from gpuaas.server.storage import host_mounts, secrets, site_users, volumes_mounting
+from gpuaas.wire import mounts
+from gpuaas.wire.requests import AllocationRequest
+from gpuaas.wire.workloads import HostMount, SiteAccount, VolumeMount
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extras:
+    market: Market
+    """Narrowed to the nodes that can mount its volumes."""
+    volumes: list[VolumeMount] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+    user: SiteAccount | None = None
+
+
+async def reserve_volumes(
+    tx: Transaction, project_id: str, sku: str, request: AllocationRequest
+) -> list[volumes_mounting.Use] | None:
+    if not request.volumes:
+        return None
+    if await tx.value("SELECT simulated FROM skus WHERE name = $1", sku):
+        raise Invalid(f"volumes: {sku} is simulated, and keeps no files. Choose another SKU.")
+    return await volumes_mounting.reserve(tx, project_id, request.volumes)
+
+
+async def look_up(db: Reader, allocation: Allocation, market: Market) -> Extras:
+    """Raises a refusal if it can never start."""
+    volumes, variables, user = [], {}, None
+    if allocation.secret_names:
+        variables = await secrets.as_variables(db, allocation.project_id, allocation.secret_names)
+    if allocation.site_user:
+        user = await site_users.account(db, allocation.principal_id, allocation.site_user)
+    if allocation.volumes:
+        located = await volumes_mounting.locate(db, allocation.volumes)
+        labels = json.dumps(located.node_labels, sort_keys=True)
+        volumes, market = located.mounts, market._replace(node_id=located.node_id or "", node_labels=labels)
+        taken = [user.home] if user and user.home else []
+        if allocation.has_host_mounts:
+            taken += await host_mounts.paths(db, allocation.project_id)
+        for mount in volumes:
+            if other := next((path for path in taken if mounts.overlap(mount.path, path)), None):
+                raise Invalid(f"volumes: {mount.path} overlaps the site's {other}. Choose another path.")
+    return Extras(market=market, volumes=volumes, variables=variables, user=user)
+
+
+async def host_mounts_on(db: Reader, allocation: Allocation, node_id: str) -> list[HostMount]:
+    return await host_mounts.on_node(db, allocation.project_id, node_id) if allocation.has_host_mounts else []

@@ -1,0 +1,27 @@
+from gpuaas.server.kit.access import Access, Caller
+from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.server.kit.paging import Paging
+from gpuaas.server.kit.routing import Routes
+from gpuaas.server.storage import secrets
+from gpuaas.wire.requests import Variable
+from gpuaas.wire.resources import Page
+from gpuaas.wire.volume_requests import SecretValue
+from gpuaas.wire.volumes import Secret
+
+api = Routes("secrets", Access.MANAGER)
+
+
+@api.get("secrets", access=Access.VIEWER)
+async def list_secrets(db: Reader, caller: Caller, paging: Paging) -> Page[Secret]:
+    return await secrets.list_secrets(db, paging, caller.project_id)
+
+
+@api.change("PUT", "secrets/{name}", "secret.set")
+async def set_secret(tx: Transaction, caller: Caller, name: Variable, body: SecretValue) -> Secret:
+    """Adds it, or replaces its value. No route shows the value; any member's command can be given it."""
+    return await secrets.put(tx, caller.project_id, name, body.value)
+
+
+@api.change("DELETE", "secrets/{name}", "secret.delete", 204)
+async def delete_secret(tx: Transaction, caller: Caller, name: str) -> None:
+    await secrets.delete(tx, caller.project_id, name)
