@@ -206,13 +206,18 @@ class Cloud:
         serving = app.running(self.settings, app.ROLES, app.Listeners(*listeners), self.clock)
         self.db = await self._running.enter_async_context(serving)
 
-    async def replica(self, **settings):
-        """Another API process on the same database. Use it as `api.at(replica)`."""
+    async def replica(self, role="api", **settings):
+        """Another process on the same database. Use it as `api.at(replica)`."""
         other = copy.copy(self)
         listener = self._replicas.enter_context(socket.create_server(("127.0.0.1", 0)))
         other.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        agents = (
+            self._replicas.enter_context(socket.create_server(("127.0.0.1", 0)))
+            if role == "gateway"
+            else None
+        )
         serving = app.running(
-            self.settings.model_copy(update=settings), ["api"], app.Listeners(listener, None), self.clock
+            self.settings.model_copy(update=settings), [role], app.Listeners(listener, agents), self.clock
         )
         other.db = await self._replicas.enter_async_context(serving)
         return other

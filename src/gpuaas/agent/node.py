@@ -19,12 +19,13 @@ from gpuaas.agent.drivers.base import Driver
 from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
 from gpuaas.agent.runner import Runner
 from gpuaas.agent.streams import Streams
+from gpuaas.agent.terminals import Terminals
 from gpuaas.wire import protocol
 from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.protocol import Hardware, Heartbeat, Hello, NodeMessage, ServerMessage, TaskRefused, Welcome
-from gpuaas.wire.tasks import OpenStream, Probe, StartWorkload, StopWorkload
+from gpuaas.wire.tasks import CloseTerminal, OpenStream, Probe, StartWorkload, StopWorkload
 
 log = structlog.get_logger()
 _decode = msgspec.msgpack.Decoder(ServerMessage).decode
@@ -55,7 +56,8 @@ class Agent:
         try:
             async with asyncio.TaskGroup() as tasks:
                 runner = Runner(self._driver, self._gpus, self._send, tasks, self._state_dir)
-                self._streams = Streams(runner, tasks)
+                self._terminals = Terminals(self._state_dir / "terminals", self._send, tasks)
+                self._streams = Streams(runner, self._terminals, tasks)
                 tasks.create_task(self._watch_hardware())
                 await runner.recover()
                 await self._stay_connected(runner)
@@ -129,6 +131,7 @@ class Agent:
     async def _converse(self, connection: ClientConnection, welcome: Welcome, runner: Runner) -> None:
         outbox = self._outbox = asyncio.Queue()
         runner.report_all()
+        self._terminals.report_all()
         if self._hardware:
             self._send(self._hardware)
 
@@ -173,6 +176,8 @@ class Agent:
                     self._server_offset = message.now - _uptime()
                 case protocol.OutputStored():
                     runner.stored(message.workload_id, message.end)
+                case protocol.RecordingStored():
+                    self._terminals.stored(message)
                 case protocol.Settled():
                     runner.settled(message.workload_id)
                 case protocol.SignedTask():
@@ -186,6 +191,8 @@ class Agent:
                 runner.stop(task)
             case OpenStream():
                 self._streams.open(task, self._me.server, self._me.tls(), welcome.heartbeat_seconds)
+            case CloseTerminal():
+                self._terminals.close(task)
             case Probe():
                 self._probed.set()
             case TaskRefused():

@@ -1,14 +1,15 @@
-"""Sends a workload's output to the server, one acknowledged chunk at a time, and frees the disk behind it."""
+"""Sends output or a recording to the server, one acknowledged chunk at a time, and frees the disk behind it."""
 
 import asyncio
 import ctypes
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
 
 import structlog
 
-from gpuaas.agent.drivers.base import Workload
 from gpuaas.wire.protocol import Output
 from gpuaas.wire.workloads import LOG_LIMIT_BYTES
 
@@ -21,9 +22,17 @@ _PUNCH_HOLE_KEEPING_SIZE = 3
 _libc = ctypes.CDLL(None)
 
 
+class Source(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def output(self) -> Path: ...
+
+
 class Shipper:
-    def __init__(self, workload: Workload, send: Callable[[Output], None]) -> None:
-        self._workload = workload
+    def __init__(self, source: Source, send: Callable[[Output], None]) -> None:
+        self._source = source
         self._send = send
         self._offset = self._freed = 0
         self._in_flight = self._complete = False
@@ -47,11 +56,11 @@ class Shipper:
         try:
             return await self._ship()
         except OSError as error:
-            log.warning("output is lost", workload_id=self._workload.id, error=str(error))
+            log.warning("output is lost", workload_id=self._source.id, error=str(error))
             return 0, b""
 
     async def _ship(self) -> tuple[int, bytes]:
-        with self._workload.output.open("r+b", buffering=0) as file:
+        with self._source.output.open("r+b", buffering=0) as file:
             pause = _QUICKEST_SECONDS
             while True:
                 with suppress(TimeoutError):
@@ -67,7 +76,7 @@ class Shipper:
                 self._free_disk(file.fileno())
                 if self._offset < size and not self._in_flight:
                     data = os.pread(file.fileno(), _CHUNK_BYTES, self._offset)
-                    self._send(Output(workload_id=self._workload.id, offset=self._offset, data=data))
+                    self._send(Output(workload_id=self._source.id, offset=self._offset, data=data))
                     self._in_flight, pause = True, _QUICKEST_SECONDS
 
     def _free_disk(self, fd: int) -> None:

@@ -9,11 +9,12 @@ import structlog
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
-from gpuaas.agent import identity, ports
+from gpuaas.agent import identity, ports, ssh
 from gpuaas.agent.answers import Declined
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.agent.runner import Runner
-from gpuaas.wire.streams import OpenPort, StreamRequest
+from gpuaas.agent.terminals import Terminals
+from gpuaas.wire.streams import OpenPort, OpenSsh, OpenTerminal, ResumeTerminal, StreamRequest
 from gpuaas.wire.tasks import OpenStream
 
 log = structlog.get_logger()
@@ -21,8 +22,9 @@ _GO_SECONDS = 30
 
 
 class Streams:
-    def __init__(self, runner: Runner, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, runner: Runner, terminals: Terminals, tasks: asyncio.TaskGroup) -> None:
         self._runner = runner
+        self._terminals = terminals
         self._tasks = tasks
 
     def open(self, task: OpenStream, server: str, tls: ssl.SSLContext, ping_seconds: float) -> None:
@@ -32,6 +34,12 @@ class Streams:
         match request:
             case OpenPort():
                 await ports.serve(stream, self._running(request.workload_id), request.port)
+            case OpenTerminal():
+                await self._terminals.open(stream, self._running(request.workload_id), request)
+            case ResumeTerminal():
+                await self._terminals.resume(stream, request)
+            case OpenSsh():
+                await ssh.serve(stream, self._running(request.workload_id), request)
 
     def _running(self, workload_id: str) -> Workload:
         if workload := self._runner.running(workload_id):

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from gpuaas.cli import arguments
-from gpuaas.cli.output import Format, Limit, Output, columns, pretence, show, show_history
+from gpuaas.cli import arguments, ssh_config
+from gpuaas.cli.output import Format, Limit, Output, columns, note, pretence, show, show_history
 from gpuaas.cli.session import session
-from gpuaas.sdk import Allocation
+from gpuaas.sdk import Allocation, Client
 from gpuaas.wire.problem import NoAnswer
 
 app = typer.Typer(name="allocations", help="Capacity in use.", no_args_is_help=True)
@@ -32,6 +32,14 @@ Timeout = Annotated[
     int | None, typer.Option(parser=arguments.seconds, metavar="TIME", help="Give up after this long.")
 ]
 COMMAND_COMES_LAST = {"allow_interspersed_args": False}
+
+
+def once_active(client: Client, reference: str) -> Allocation:
+    """Or once it has got past that."""
+    if (allocation := client.allocations.get(reference)).status == "requested":
+        note(f"{allocation.name}: {allocation.reason} Ctrl-C stops waiting.")
+    waiting = allocation.status in ("requested", "provisioning")
+    return client.allocations.wait(allocation.id, "active") if waiting else allocation
 
 
 def _command(allocation: Allocation) -> str:
@@ -78,6 +86,7 @@ def create(
             queue=queue,
         )
         show(allocation, output)
+        ssh_config.refresh(client)
 
 
 @app.command("show")

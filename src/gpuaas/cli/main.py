@@ -17,6 +17,10 @@ _COMMANDS = {
     "server": "server",
     **{name: name for name in ("allocations", "catalog", "nodes", "billing", "auth", "projects", "orgs")},
     **{name: name for name in ("webhooks", "events", "notifications")},
+    **dict.fromkeys(("shell", "terminals"), "shell"),
+    **dict.fromkeys(("ssh", "ssh-config"), "ssh"),
+    "ssh-proxy": "ssh_proxy",
+    "ports": "ports",
     "ssh-keys": "ssh_keys",
     **{name: name for name in ("admin", "agent", "db")},
 }

@@ -17,9 +17,9 @@ def _pause(seconds: float) -> None:
 
 
 @contextmanager
-def session(url: str | None = None, token: str | None = None) -> Iterator[Client]:
+def session(url: str | None = None, token: str | None = None, project: str | None = None) -> Iterator[Client]:
     try:
-        with Client(url, token, pause=_pause) as client:
+        with Client(url, token, project, pause=_pause) as client:
             yield client
     except GpuaasError as error:
         problem = Problem(printable(str(error)))

@@ -1,7 +1,6 @@
 """Starts the parts in an order that keeps a restart short: PostgreSQL and the agent load while the server does."""
 
 import os
-import resource
 import socket
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
@@ -20,9 +19,6 @@ async def up(options: Options) -> None:
     async with AsyncExitStack() as stack:
         http, agents = _claim_folder_and_ports(stack.enter_context(ExitStack()), options)
         (data_dir / "admin.env").unlink(missing_ok=True)
-        # Each node holds a connection, and each workload a few files.
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
         database = await stack.enter_async_context(postgres.starting(data_dir))
         address = _dialable(agents)
         agent = Kept(

@@ -35,9 +35,10 @@ from gpuaas.wire.resources import (
     User,
 )
 
-_LOADED_LATE = ("delivery", "ssh_keys")
+_LOADED_LATE = ("access", "delivery", "ssh_keys")
 
 if TYPE_CHECKING:
+    from gpuaas.wire.access import Port, PortLink, Recording, SshHosts, Terminal, TerminalToken
     from gpuaas.wire.delivery import (
         DeadLetter,
         Notification,
@@ -84,14 +85,20 @@ __all__ = [
     "NotificationPreference",
     "Org",
     "Policy",
+    "Port",
+    "PortLink",
     "Project",
     "ProviderKeys",
+    "Recording",
     "ServiceAccount",
     "Session",
     "SignInMethods",
     "SignOnStart",
     "Sku",
+    "SshHosts",
     "SshKey",
+    "Terminal",
+    "TerminalToken",
     "Token",
     "Unreachable",
     "Usage",

@@ -11,6 +11,7 @@ from gpuaas.sdk._transport import Area, Transport, given, path
 from gpuaas.wire import resources as r
 
 if TYPE_CHECKING:
+    from gpuaas.sdk._access import Recordings
     from gpuaas.sdk._webhooks import DeadLetters
 
 
@@ -224,6 +225,12 @@ class Admin(Area):
         from gpuaas.sdk._webhooks import DeadLetters
 
         return DeadLetters(self._http)
+
+    @cached_property
+    def recordings(self) -> "Recordings":
+        from gpuaas.sdk._access import Recordings
+
+        return Recordings(self._http)
 
     def events(self) -> Iterator[r.Event]:
         """Oldest first."""

@@ -11,6 +11,7 @@ from gpuaas.sdk._errors import NotSignedIn
 from gpuaas.sdk._transport import Transport
 
 if TYPE_CHECKING:
+    from gpuaas.sdk._access import Ports, Ssh, Terminals
     from gpuaas.sdk._live import Events, Notifications
     from gpuaas.sdk._ssh_keys import SshKeys
     from gpuaas.sdk._webhooks import Webhooks
@@ -79,6 +80,24 @@ class Client:
         from gpuaas.sdk._live import Notifications
 
         return Notifications(self._http)
+
+    @cached_property
+    def terminals(self) -> "Terminals":
+        from gpuaas.sdk._access import Terminals
+
+        return Terminals(self._http)
+
+    @cached_property
+    def ssh(self) -> "Ssh":
+        from gpuaas.sdk._access import Ssh
+
+        return Ssh(self._http)
+
+    @cached_property
+    def ports(self) -> "Ports":
+        from gpuaas.sdk._access import Ports
+
+        return Ports(self._http)
 
     def close(self) -> None:
         self._http.close()

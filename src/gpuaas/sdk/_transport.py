@@ -137,15 +137,20 @@ class Transport:
     ) -> urllib3.BaseHTTPResponse:
         for tries_left in reversed(range(_TRIES if _repeatable(body) else 1)):
             token = self._token
-            signed = {"Authorization": f"Bearer {token}"} if token else {}
             response = self._send_once(
-                method, route, query, body, {**self._headers, **signed, **(headers or {})}, stream
+                method, route, query, body, {**self._signed(token), **(headers or {})}, stream
             )
             if response.status < 300:
                 return response
             if not (tries_left and self._remedied(response, route, token)):
                 break
         raise ApiError(response.status, self._decode(response.data, ErrorBody))
+
+    def signed_headers(self) -> dict[str, str]:
+        return self._signed(self._token)
+
+    def _signed(self, token: str | None) -> dict[str, str]:
+        return self._headers | ({"Authorization": f"Bearer {token}"} if token else {})
 
     def _remedied(self, response: urllib3.BaseHTTPResponse, route: str, token: str | None) -> bool:
         seconds = response.headers.get("Retry-After", "")

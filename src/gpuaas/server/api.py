@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
 from gpuaas import __version__
+from gpuaas.server.access import routes as access_routes
 from gpuaas.server.allocations import routes as allocation_routes
 from gpuaas.server.billing import routes as billing_routes
 from gpuaas.server.delivery import routes as delivery_routes
@@ -36,6 +37,8 @@ ROUTES = [
     fleet_routes.api,
     allocation_routes.catalog,
     allocation_routes.api,
+    access_routes.api,
+    access_routes.admin,
     billing_routes.api,
     policy_routes.api,
     record_routes.api,

@@ -10,6 +10,9 @@ from functools import partial
 import structlog
 from pydantic import ValidationError
 
+from gpuaas.server.access import host_keys, recordings, terminals, tickets
+from gpuaas.server.access import routes as access_routes
+from gpuaas.server.access.proxy.front import AppProxy
 from gpuaas.server.allocations import jobs as allocation_jobs
 from gpuaas.server.allocations import lifecycle, output, queue, reports
 from gpuaas.server.api import build_api
@@ -43,6 +46,7 @@ _FLEET_HOOKS = FleetHooks(
     node_retiring=reports.node_retiring,
     workloads=reports.apply,
     output=output.store,
+    recorded=recordings.store,
     full_report=reports.full_report,
 )
 _JOBS = [
@@ -64,6 +68,10 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(rules.notify_of_offline_nodes, 15, after_seconds=patience),
         Sweep(deliveries.forget_old_deliveries, 3600, after_seconds=60),
         Sweep(inbox.forget_old_notifications, 3600, after_seconds=60),
+        Sweep(terminals.close_those_due, 2),
+        Sweep(recordings.move_whole_ones, 5),
+        Sweep(recordings.forget_old, 3600, after_seconds=60),
+        Sweep(tickets.forget_expired, 600, after_seconds=60),
         Sweep(idempotency.forget_expired, 600),
         Sweep(sessions.forget_ended, 3600),
         Sweep(external.let_groups_lapse, 600, after_seconds=60),
@@ -97,6 +105,7 @@ async def connected(settings: Settings, clock: Clock | None = None) -> AsyncIter
         async with db.transaction() as tx:
             await ledger.open_books(tx)
             process.provide(await authority.load(tx))
+            process.provide(await host_keys.load(tx))
         await audit.add_partitions(db)
         await events.adopt_restored(db)
         yield db
@@ -124,7 +133,13 @@ async def running(
             assert listeners.agents
             await stack.enter_async_context(gateway.serving(db, listeners.agents))
         api = build_api(db, loops, "api" in roles)
-        await stack.enter_async_context(serving_http(api, listeners.http, settings.trusted_proxies))
+        proxy = AppProxy(api, db)
+        stack.push_async_callback(proxy.upstream.close)
+        entrances = {"api", "gateway"} & set(roles)
+        if entrances:
+            for path, endpoint in access_routes.SOCKETS.items():
+                api.router.add_websocket_route(path, endpoint)
+        await stack.enter_async_context(serving_http(proxy if entrances else api, listeners.http, settings))
         stack.callback(db.process.signals.close)
         await loops.all_working()
         yield db

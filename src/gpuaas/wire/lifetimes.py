@@ -1,11 +1,10 @@
 """How the long-running parts of a process end."""
 
 import asyncio
+import resource
 import signal
 from collections.abc import Coroutine
 from typing import Any
-
-import uvloop
 
 
 async def first_to_end(*parts: Coroutine[Any, Any, object]) -> None:
@@ -22,6 +21,7 @@ async def first_to_end(*parts: Coroutine[Any, Any, object]) -> None:
 
 def run_until_signalled(main: Coroutine[Any, Any, object]) -> None:
     """SIGINT, SIGTERM and SIGHUP cancel `main`, once, and it is given the time to tidy up."""
+    import uvloop
 
     async def run() -> None:
         signalled = asyncio.Event()
@@ -31,4 +31,7 @@ def run_until_signalled(main: Coroutine[Any, Any, object]) -> None:
                 asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         await first_to_end(main, signalled.wait())
 
+    # Each node and each stream holds a connection, and each workload a few files.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     uvloop.run(run())

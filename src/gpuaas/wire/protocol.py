@@ -111,6 +111,22 @@ class Ended(Struct, frozen=True, kw_only=True, tag="ended"):
     tail: bytes = b""
 
 
+class Recorded(Struct, frozen=True, kw_only=True, tag="recorded"):
+    """A part of a terminal's recording. With a `reason_code` it is the last, and the terminal has ended."""
+
+    terminal_id: WorkloadId
+    offset: int = 0
+    data: bytes = b""
+    reason_code: str | None = None
+    truncated: bool = False
+
+
+class RecordingStored(Struct, frozen=True, kw_only=True, tag="recording_stored"):
+    terminal_id: WorkloadId
+    end: int
+    whole: bool
+
+
 class TaskRefused(Struct, frozen=True, kw_only=True, tag="task_refused"):
     task_id: int | None
     cause: str
@@ -138,5 +154,5 @@ class ServerTime(Struct, frozen=True, kw_only=True, tag="server_time"):
     now: float
 
 
-NodeMessage = Heartbeat | Hardware | Started | Output | Ended | TaskRefused
-ServerMessage = SignedTask | OutputStored | Settled | ServerTime
+NodeMessage = Heartbeat | Hardware | Started | Output | Ended | Recorded | TaskRefused
+ServerMessage = SignedTask | OutputStored | RecordingStored | Settled | ServerTime

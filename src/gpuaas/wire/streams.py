@@ -19,7 +19,38 @@ class OpenPort(Struct, frozen=True, kw_only=True, tag="port"):
     port: int
 
 
-StreamRequest = OpenPort
+class OpenTerminal(Struct, frozen=True, kw_only=True, tag="terminal"):
+    """After the answer, the frames are those that the user's socket carries."""
+
+    workload_id: str
+    terminal_id: str
+    cols: int
+    rows: int
+    term: str
+    ttl_seconds: int
+    record: bool
+    unix_time: int
+
+
+class ResumeTerminal(Struct, frozen=True, kw_only=True, tag="resume_terminal"):
+    """The first of these that is still open. Unless `displace`, only one that nobody is attached to."""
+
+    terminal_ids: list[str]
+    displace: bool
+    offset: int
+    size: tuple[int, int] | None
+
+
+class OpenSsh(Struct, frozen=True, kw_only=True, tag="ssh"):
+    """One SSH connection. Once the client has signed in, a text frame gives the fingerprint of its key."""
+
+    workload_id: str
+    authorized_keys: list[str]
+    host_key: str
+    host_certificate: str
+
+
+StreamRequest = OpenPort | OpenTerminal | ResumeTerminal | OpenSsh
 
 
 class Answer(Struct, frozen=True):

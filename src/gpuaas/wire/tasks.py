@@ -46,7 +46,16 @@ class OpenStream(Struct, frozen=True, tag="open_stream"):
         return self.id
 
 
-Task = StartWorkload | StopWorkload | Probe | OpenStream
+class CloseTerminal(Struct, frozen=True, tag="close_terminal"):
+    terminal_id: str
+    reason_code: str
+
+    @property
+    def subject_id(self) -> str:
+        return self.terminal_id
+
+
+Task = StartWorkload | StopWorkload | Probe | OpenStream | CloseTerminal
 
 
 class Envelope(Struct, frozen=True, kw_only=True):

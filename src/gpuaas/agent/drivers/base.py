@@ -43,6 +43,8 @@ class Visitor:
 
     fd: int
     """The far end of its terminal, or else of the socket on its stdin and stdout. The caller closes it."""
+    errors_fd: int | None
+    """Without a terminal, a socket on its stderr. The caller closes it too."""
     exit_code: asyncio.Future[int | None]
     """None if it was lost sight of."""
 

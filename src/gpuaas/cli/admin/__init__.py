@@ -1,6 +1,16 @@
 import typer
 
-from gpuaas.cli.admin import allocations, dead_letters, nodes, policies, records, skus, sso, tenants
+from gpuaas.cli.admin import (
+    allocations,
+    dead_letters,
+    nodes,
+    policies,
+    recordings,
+    records,
+    skus,
+    sso,
+    tenants,
+)
 
 app = typer.Typer(name="admin", help="Operate the cloud.", no_args_is_help=True)
 for part in (
@@ -13,6 +23,7 @@ for part in (
     allocations.app,
     policies.app,
     dead_letters.app,
+    recordings.app,
     records.app,
 ):
     app.add_typer(part)

@@ -15,7 +15,16 @@ from gpuaas.server.kit.db import Database
 from gpuaas.server.kit.errors import Unauthenticated
 from gpuaas.wire import protocol
 from gpuaas.wire.lifetimes import first_to_end
-from gpuaas.wire.protocol import Ended, Hardware, Heartbeat, NodeMessage, Output, Started, TaskRefused
+from gpuaas.wire.protocol import (
+    Ended,
+    Hardware,
+    Heartbeat,
+    NodeMessage,
+    Output,
+    Recorded,
+    Started,
+    TaskRefused,
+)
 
 log = structlog.get_logger()
 _decode = msgspec.msgpack.Decoder(NodeMessage).decode
@@ -66,7 +75,7 @@ class Control:
                     if isinstance(message, Started | Ended):
                         reports[message.workload_id] = Report(message, arrived_at)
                         continue
-                    if not isinstance(message, Output):
+                    if not isinstance(message, Output | Recorded):
                         await self._apply_reports(reports)
                     await self._apply(message)
                 await self._apply_reports(reports)
@@ -79,7 +88,7 @@ class Control:
             if isinstance(news, Ended) and news.leftover is None:
                 await self._send(protocol.Settled(workload_id=news.workload_id))
 
-    async def _apply(self, message: Heartbeat | Hardware | Output | TaskRefused) -> None:
+    async def _apply(self, message: Heartbeat | Hardware | Output | Recorded | TaskRefused) -> None:
         db, node_id = self._db, self._node_id
         match message:
             case Heartbeat():
@@ -92,6 +101,11 @@ class Control:
             case Output():
                 end = await self._hooks.output(db, node_id, message)
                 await self._send(protocol.OutputStored(workload_id=message.workload_id, end=end))
+            case Recorded():
+                end, whole = await self._hooks.recorded(db, node_id, message), bool(message.reason_code)
+                await self._send(
+                    protocol.RecordingStored(terminal_id=message.terminal_id, end=end, whole=whole)
+                )
             case TaskRefused():
                 log.warning("task refused", node_id=node_id, task_id=message.task_id, cause=message.cause)
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gpuaas.server.kit.db import Database, Transaction
-from gpuaas.wire.protocol import Ended, Output, Started
+from gpuaas.wire.protocol import Ended, Output, Recorded, Started
 
 
 class Report(NamedTuple):
@@ -24,5 +24,7 @@ class FleetHooks:
     """Takes the latest report of each workload, by its id."""
     output: Callable[[Database, str, Output], Awaitable[int]]
     """Returns how much of the output is stored."""
+    recorded: Callable[[Database, str, Recorded], Awaitable[int]]
+    """Returns how much of the recording is stored."""
     full_report: Callable[[Database, str, list[str], datetime], Awaitable[None]]
     """Takes all the workloads that the node knows, and the time of its full report before this one."""

@@ -96,8 +96,12 @@ def _decode(key_type: str, encoded: str, comment: str) -> PublicKey | None:
             raise _unsupported(f"This RSA key has {key.key_size} bits, and must have 2048 to 16384.")
         # Its numbers could be padded, which would give one key two fingerprints.
         line = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
+    return PublicKey(line, fingerprint(line), comment)
+
+
+def fingerprint(line: str) -> str:
     digest = hashlib.sha256(base64.b64decode(line.split()[1])).digest()
-    return PublicKey(line, f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}", comment)
+    return f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
 
 
 def _require_supported(key_type: str) -> None:

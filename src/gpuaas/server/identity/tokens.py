@@ -101,6 +101,14 @@ async def list_own(db: Reader, paging: PageRequest, principal_id: str) -> Page[T
     return paging.page(rows, lambda row: Token(**row))
 
 
+async def lasts(db: Reader, token_id: str) -> bool:
+    """Whether a token, or the sign-in that it belongs to, is still good. A refresh keeps its id."""
+    sql = (
+        "SELECT true FROM tokens WHERE id = $1 AND coalesce(refresh_expires_at, expires_at, 'infinity') > $2"
+    )
+    return bool(await db.value(sql, token_id, db.now()))
+
+
 async def exists(db: Reader, token: str) -> bool:
     return bool(await db.value("SELECT true FROM tokens WHERE sha256 = $1", digest(token)))
 

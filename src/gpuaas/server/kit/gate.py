@@ -76,7 +76,7 @@ class Gate:
             except ClientDisconnect:
                 return
             except Exception as error:
-                refusal = _as_refusal(error, scope)
+                refusal = as_refusal(error, scope)
                 if not status:
                     await self._audit(scope, refusal)
                     response = respond(refusal_reply(refusal))
@@ -180,7 +180,7 @@ def _parse(body: bytes, headers: Headers) -> object:
     raise too_deep
 
 
-def _as_refusal(error: Exception, scope: Scope) -> Refusal:
+def as_refusal(error: Exception, scope: Scope) -> Refusal:
     match error:
         case Refusal():
             return error

@@ -12,6 +12,12 @@ from gpuaas.wire.problem import Problem
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
+    from gpuaas.server.kit.settings import Settings
+
+MAX_MESSAGE_BYTES = 16 * 1024 * 1024
+"""Of a WebSocket. Notebooks send large ones through the app proxy."""
+_PONG_SECONDS = 60
+
 
 def bind(host: str, port: int, option: str) -> socket.socket:
     """`option` is how the user can choose another port."""
@@ -30,19 +36,21 @@ def bind(host: str, port: int, option: str) -> socket.socket:
 
 
 @asynccontextmanager
-async def serving_http(app: "ASGIApp", listener: socket.socket, trusted_proxies: str) -> AsyncIterator[None]:
+async def serving_http(app: "ASGIApp", listener: socket.socket, settings: "Settings") -> AsyncIterator[None]:
     import uvicorn
 
     config = uvicorn.Config(
         app,
         http="httptools",
         ws="websockets-sansio",
-        ws_max_size=64 * 1024,
+        ws_max_size=MAX_MESSAGE_BYTES,
+        ws_ping_interval=settings.keepalive_seconds,
+        ws_ping_timeout=_PONG_SECONDS,
         ws_per_message_deflate=False,
         lifespan="off",
         log_config=None,
         access_log=False,
-        forwarded_allow_ips=trusted_proxies,
+        forwarded_allow_ips=settings.trusted_proxies,
         server_header=False,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=5,

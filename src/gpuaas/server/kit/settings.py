@@ -39,6 +39,8 @@ class Settings(BaseModel):
     agent_port: Port = 8471
     agent_address: str = ""
     relay_address: str = ""
+    apps_url: Annotated[str, _ANY_CASE] = Field("", pattern=r"^(https?://\*(\.[a-z0-9-]+)+(:\d{1,5})?/?)?$")
+    keepalive_seconds: float = Field(20, ge=0.05, le=3600)
     currency: Annotated[str, StringConstraints(to_upper=True, pattern=r"^[A-Za-z]{3}$")] = "USD"
     database_connections: int = Field(10, ge=2, le=1000)
     heartbeat_seconds: float = Field(10, ge=0.1, le=300)

@@ -1,4 +1,4 @@
-"""/ws/notifications. The gate does not see WebSockets, so this signs its caller in by itself."""
+"""/ws/notifications."""
 
 import asyncio
 import math
@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from gpuaas.server.identity import tokens
-from gpuaas.server.kit import access
+from gpuaas.server.kit import access, sockets
 from gpuaas.server.kit.access import Access
 from gpuaas.server.kit.db import UNREACHABLE, Reader
 from gpuaas.server.kit.errors import Refusal
@@ -18,16 +18,12 @@ from gpuaas.server.notifications import feeds
 from gpuaas.wire.delivery import Notification, NotificationFrame
 
 PATH = "/ws/notifications"
-PROTOCOL = "gpuaas"
-_RESTARTING, _TRY_LATER = 1012, 1013
+_TRY_LATER = 1013
 
 
 async def serve(socket: WebSocket) -> None:
-    offered: list[str] = socket.scope["subprotocols"]
-    token = next((value for value in offered if value != PROTOCOL), "")
+    token = await sockets.accept(socket)
     headers = Headers({"authorization": socket.headers.get("authorization") or f"Bearer {token}"})
-    # Accepted first, because a browser shows a script the code of a close, but not the status of a handshake.
-    await socket.accept(PROTOCOL if PROTOCOL in offered else token or None)
     sending = asyncio.create_task(_send(socket.app.state.db, socket, headers))
     try:
         while (await socket.receive())["type"] != "websocket.disconnect":
@@ -50,15 +46,13 @@ async def _send(db: Reader, socket: WebSocket, headers: Headers) -> None:
             async for item in feed:
                 if isinstance(item.content, Notification):
                     await _send_frame(socket, "notification", item.position, item.content)
-        code, reason = _RESTARTING, "service_unavailable"
+        code, reason = sockets.RESTARTING, "service_unavailable"
     except Refusal as refusal:
         code, reason = 4000 + refusal.status, refusal.code
     except UNREACHABLE:
         code, reason = _TRY_LATER, "service_unavailable"
     finally:
-        # The other side may have closed first.
-        with suppress(RuntimeError, WebSocketDisconnect):
-            await socket.close(code, reason)
+        await sockets.close(socket, code, reason)
 
 
 async def _send_frame(

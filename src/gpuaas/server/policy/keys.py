@@ -110,11 +110,7 @@ NODE_LOST_AFTER = Key(
 API_RATE = Key("rate_limit.api_requests_per_minute", _COUNT, 1200, "Requests by one principal")
 FINANCIAL_RATE = Key("rate_limit.financial_requests_per_minute", _COUNT, 30, "Requests that move money")
 TERMINAL_TOKEN_RATE = Key(
-    "rate_limit.terminal_token_requests_per_minute",
-    _COUNT,
-    10,
-    "Requests for terminal tokens",
-    enforced=False,
+    "rate_limit.terminal_token_requests_per_minute", _COUNT, 10, "Requests for terminal tokens"
 )
 SIGN_IN_RATE = Key(
     "rate_limit.sign_in_requests_per_minute",
@@ -154,6 +150,22 @@ AUDIT_RETENTION = Key(
     "How long audit entries are kept, at least",
     global_only=True,
 )
+TERMINAL_TTL = Key(
+    "terminal.session_max_ttl_seconds", _SECONDS, 14400, "The longest terminal session", stricter="lower"
+)
+TERMINAL_RECORDING = Key(
+    "terminal.recording", _SWITCH, True, "Whether terminals are recorded", stricter="higher"
+)
+RECORDING_RETENTION = Key(
+    "terminal.recording_retention_days",
+    _whole(1, 36600),
+    90,
+    "How long recordings are kept",
+    global_only=True,
+)
+PUBLIC_PORTS = Key(
+    "proxy.public_ports", _SWITCH, True, "Whether a port can be shared with anyone", stricter="lower"
+)
 
 _RESERVED: list[Key[Any]] = [
     Key("billing.low_balance_threshold", _MONEY, "5.00", "The balance at which an org is warned"),
@@ -165,8 +177,6 @@ _RESERVED: list[Key[Any]] = [
     Key("allocation.isolation_model", _ISOLATION, "user-revoke", "How bare metal is cleaned"),
     Key("reservation.max_duration_seconds", _SECONDS, 604800, "The longest booking"),
     Key("reservation.horizon_days", _whole(1, 3660), 366, "How far ahead a booking can start"),
-    Key("terminal.session_max_ttl_seconds", _SECONDS, 14400, "The longest terminal session"),
-    Key("terminal.recording", _SWITCH, True, "Whether terminals are recorded"),
 ]
 """Names of the public interface whose values are checked and stored, but that no feature reads yet."""
 

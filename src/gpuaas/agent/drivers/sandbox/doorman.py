@@ -35,8 +35,8 @@ class Doorman:
         with os.fdopen(os.memfd_create("order"), "w+b") as order:
             order.write(msgspec.json.encode({"script": script, "env": env}))
             order.seek(0)
-            answer, [fd] = await self._ask({"size": size}, [order.fileno()])
-        return Visitor(fd, answer["exit_code"])
+            answer, [fd, *errors] = await self._ask({"size": size}, [order.fileno()])
+        return Visitor(fd, errors[0] if errors else None, answer["exit_code"])
 
     async def new_socket(self, family: int) -> socket.socket:
         _, [fd] = await self._ask({"family": family})
@@ -95,7 +95,7 @@ class Doorman:
 
     def _hear(self, channel: socket.socket) -> None:
         try:
-            text, received, _, _ = socket.recv_fds(channel, 4096, 1)
+            text, received, _, _ = socket.recv_fds(channel, 4096, 2)
         except BlockingIOError:
             return
         except OSError:

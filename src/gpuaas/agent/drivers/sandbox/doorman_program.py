@@ -6,7 +6,7 @@ JSON message a packet, and descriptor 3 is a pidfd of the sandbox's init.
 
     {"init": PID, ...}           first: what to join and whom to become
     {"family": N}                answered with a TCP socket
-    {"size": null or [C, R]}     with a file of the script and its variables; answered with a descriptor and a pid
+    {"size": null or [C, R]}     with a file of the script and its variables; answered with descriptors and a pid
 
 An answer may be {"error": TEXT}. Unasked, it sends {"ended": PID, "code": N}.
 """
@@ -121,15 +121,17 @@ def _answer(agent: socket.socket, children: set[int]) -> bool:
             return True
         with os.fdopen(files[0], "rb") as file:
             order = json.loads(file.read())
-        outer, inner = _terminal(*request["size"]) if request["size"] else _socket_pair()
-        try:
+        with contextlib.ExitStack() as opened:
+            outer, inner = list[int](), list[int]()
+            for _ in range(1 if request["size"] else 2):
+                pair = _terminal(*request["size"]) if request["size"] else _socket_pair()
+                for ends, end in zip((outer, inner), pair, strict=True):
+                    ends.append(end)
+                    opened.callback(os.close, end)
             if (pid := os.fork()) == 0:
-                _run(inner, order["script"], order["env"], bool(request["size"]))
+                _run(inner, order["script"], order["env"])
             children.add(pid)
-            _tell(agent, {"pid": pid}, outer)
-        finally:
-            os.close(inner)
-            os.close(outer)
+            _tell(agent, {"pid": pid}, *outer)
     except OSError as error:
         _tell(agent, {"error": _explain(error)})
     return True
@@ -151,15 +153,14 @@ def _socket_pair() -> tuple[int, int]:
     return outer.detach(), inner.detach()
 
 
-def _run(inner: int, script: str, env: dict[str, str], terminal: bool) -> NoReturn:
+def _run(inner: list[int], script: str, env: dict[str, str]) -> NoReturn:
     try:
-        if terminal:
-            os.login_tty(inner)
+        if len(inner) == 1:
+            os.login_tty(inner[0])
         else:
             os.setsid()
-            os.dup2(inner, 0)
-            os.dup2(inner, 1)
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            for number, end in enumerate((inner[0], *inner)):
+                os.dup2(end, number)
         os.closerange(3, 1024)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)

@@ -1,0 +1,1 @@
+"""The app proxy: any port of an allocation, at an origin of its own."""

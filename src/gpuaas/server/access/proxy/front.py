@@ -1,0 +1,114 @@
+"""Takes the requests whose Host names an app, before the API can see them."""
+
+import asyncio
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from gpuaas.server.access import entry, ports
+from gpuaas.server.access.proxy import forwarding, visitors
+from gpuaas.server.access.proxy.address import Address
+from gpuaas.server.access.proxy.upstream import Upstream
+from gpuaas.server.kit.correlation import correlated
+from gpuaas.server.kit.db import Database
+from gpuaas.server.kit.errors import Refusal, Unavailable
+from gpuaas.server.kit.gate import as_refusal
+from gpuaas.server.kit.routing import refusal_reply, respond
+from gpuaas.wire.lifetimes import first_to_end
+
+MAX_AT_ONCE = 256
+_BRIEF_SECONDS = 0.25
+"""A request that is over by then has its access checked only once."""
+
+
+class AppProxy:
+    def __init__(self, api: ASGIApp, db: Database) -> None:
+        self._api = api
+        self._db = db
+        self._hosts = ports.host_pattern(db.process.settings)
+        self._busy: Counter[str] = Counter()
+        self.upstream = Upstream(db)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        host = next((value for name, value in scope["headers"] if name == b"host"), b"")
+        if not (match := self._hosts.fullmatch(host)) or int(match[1]) > 65535:
+            await self._api(scope, receive, send)
+            return
+        scheme = (self._db.process.settings.apps_url or scope["scheme"].replace("ws", "http")).partition(":")[
+            0
+        ]
+        address = Address(
+            str(uuid.UUID(match[2].decode())), int(match[1]), f"{scheme}://{host.decode().lower()}"
+        )
+        answered = False
+
+        async def answer(message: Message) -> None:
+            nonlocal answered
+            answered = True
+            await send(message)
+
+        with correlated(), suppress(ClientDisconnect, WebSocketDisconnect):
+            try:
+                await self._serve(scope, receive, answer, address)
+            except (ClientDisconnect, WebSocketDisconnect):
+                raise
+            except Exception as error:
+                refusal = as_refusal(error, scope)
+                if not answered:
+                    await _explain(refusal, HTTPConnection(scope))(scope, receive, send)
+                elif scope["type"] == "websocket":
+                    with suppress(RuntimeError, OSError):
+                        await send({"type": "websocket.close", "code": 4000 + refusal.status})
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, address: Address) -> None:
+        db, connection = self._db, HTTPConnection(scope)
+        if scope["path"] == visitors.ENTER_PATH:
+            await (await visitors.enter(db, connection, address))(scope, receive, send)
+            return
+        if not (target := await entry.find(db, address.allocation_id)):
+            raise visitors.private(address)
+        public = await ports.is_public(db, target, address.port)
+        entrant = None if public else await visitors.identify(db, connection, address, target)
+        admit = partial(visitors.admit, db, entrant, address)
+        entry.require_reachable(target := await admit())
+
+        async def guard() -> None:
+            await asyncio.sleep(_BRIEF_SECONDS)
+            await entry.keep_checking(db, address.allocation_id, admit)
+            raise Unavailable("The server is restarting. Try again.")
+
+        with self._counted(target.id):
+            if scope["type"] == "http":
+                work = forwarding.request(self.upstream, Request(scope, receive), send, address, target)
+            else:
+                work = forwarding.websocket(self.upstream, WebSocket(scope, receive, send), address, target)
+            await first_to_end(work, guard())
+
+    @contextmanager
+    def _counted(self, allocation_id: str) -> Iterator[None]:
+        if self._busy[allocation_id] >= MAX_AT_ONCE:
+            raise Unavailable(
+                f"An allocation takes {MAX_AT_ONCE} requests at once. Try again.", limit=MAX_AT_ONCE
+            )
+        self._busy[allocation_id] += 1
+        try:
+            yield
+        finally:
+            self._busy[allocation_id] -= 1
+            if not self._busy[allocation_id]:
+                del self._busy[allocation_id]
+
+
+def _explain(refusal: Refusal, connection: HTTPConnection) -> Response:
+    if refusal.code == "port_closed":
+        refusal = forwarding.BadGateway(refusal.code, refusal.message)
+    if "text/html" in connection.headers.get("accept", ""):
+        return PlainTextResponse(refusal.message, refusal.status, {"X-Content-Type-Options": "nosniff"})
+    return respond(refusal_reply(refusal))
