@@ -13,6 +13,7 @@ class ScriptedWorkload:
         self.output.touch()
         self.exit = None
         self.cleaned = False
+        self.home_kept = False
         self.obeys_stop = True
         self.stop_asked = False
         self.leftover = None

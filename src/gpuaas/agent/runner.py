@@ -16,7 +16,9 @@ import msgspec
 import structlog
 
 from gpuaas.agent.drivers.base import CleanupFailed, Driver, Exit, StartFailed, Workload
+from gpuaas.agent.incoming import Incoming
 from gpuaas.agent.shipping import Shipper
+from gpuaas.agent.store import Store
 from gpuaas.wire.files import write_private
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.protocol import Ended, NodeMessage, Started
@@ -60,6 +62,8 @@ class Runner:
         self._settled_at: dict[str, float] = {}
         self._ages_file = state_dir / "ages.json"
         self._ages: dict[str, float] = {}
+        self.store = Store(state_dir)
+        self.incoming = Incoming(self.store)
 
     @property
     def workload_ids(self) -> list[str]:
@@ -124,10 +128,11 @@ class Runner:
 
     async def _start(self, run: _Run, spec: WorkloadSpec) -> None:
         try:
-            known = await self._gpus() if spec.gpu_ids else {}
-            if absent := [gpu_id for gpu_id in spec.gpu_ids if gpu_id not in known]:
-                raise StartFailed("gpu_unavailable", f"The node cannot find {absent[0]}. Try again.")
-            run.workload = await self._driver.start(spec, [known[gpu_id] for gpu_id in spec.gpu_ids])
+            async with self.incoming.archive_of(spec, run.stop_asked):
+                known = await self._gpus() if spec.gpu_ids else {}
+                if absent := [gpu_id for gpu_id in spec.gpu_ids if gpu_id not in known]:
+                    raise StartFailed("gpu_unavailable", f"The node cannot find {absent[0]}. Try again.")
+                run.workload = await self._driver.start(spec, [known[gpu_id] for gpu_id in spec.gpu_ids])
         except StartFailed as failure:
             log.info("workload did not start", workload_id=run.id, reason=failure.reason)
             run.end = Ended(
@@ -152,7 +157,9 @@ class Runner:
             leftover = await _clean(workload)
             tail_offset, tail = await shipping
             run.stop_asked.clear()
-            run.end = msgspec.structs.replace(end, leftover=leftover, tail_offset=tail_offset, tail=tail)
+            run.end = msgspec.structs.replace(
+                end, leftover=leftover, home_kept=workload.home_kept, tail_offset=tail_offset, tail=tail
+            )
             self._report(run)
             if leftover is None:
                 return

@@ -11,6 +11,7 @@ from gpuaas.agent import identity
 from gpuaas.agent.discovery import Discovery
 from gpuaas.agent.drivers.sandbox import open_sandbox_driver
 from gpuaas.agent.node import Agent
+from gpuaas.agent.store import Store
 from gpuaas.wire.folders import sole_use
 
 log = structlog.get_logger()
@@ -26,7 +27,7 @@ async def serve(state_dir: Path, server: str | None, fake_gpus: int, hidden: Seq
     if server:
         me = msgspec.structs.replace(me, server=server)
     with sole_agent(state_dir):
-        driver = await open_sandbox_driver(state_dir / "sandboxes", hidden=[state_dir, *hidden])
+        driver = await open_sandbox_driver(state_dir / "sandboxes", store=Store(state_dir), hidden=hidden)
         try:
             for fence in driver.fences:
                 if not fence.enforced:

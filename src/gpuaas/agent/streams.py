@@ -9,11 +9,12 @@ import structlog
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
-from gpuaas.agent import identity, ports, ssh
+from gpuaas.agent import identity, ports, ssh, stored_files
 from gpuaas.agent.answers import Declined
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.agent.runner import Runner
 from gpuaas.agent.terminals import Terminals
+from gpuaas.wire.node_files import EraseFiles, ListFiles, MeasureFiles, ReadFiles, SendFolder
 from gpuaas.wire.streams import OpenPort, OpenSsh, OpenTerminal, ResumeTerminal, StreamRequest
 from gpuaas.wire.tasks import OpenStream
 
@@ -32,6 +33,10 @@ class Streams:
 
     async def _serve(self, stream: ClientConnection, request: StreamRequest) -> None:
         match request:
+            case ListFiles() | ReadFiles() | MeasureFiles() | EraseFiles():
+                await stored_files.serve(stream, self._runner.store, request)
+            case SendFolder():
+                await self._runner.incoming.receive(stream, request.workload_id)
             case OpenPort():
                 await ports.serve(stream, self._running(request.workload_id), request.port)
             case OpenTerminal():

@@ -16,6 +16,7 @@ _COMMANDS = {
     "logs": "run",
     "server": "server",
     **{name: name for name in ("allocations", "catalog", "nodes", "billing", "auth", "projects", "orgs")},
+    **{name: name for name in ("volumes", "secrets")},
     **{name: name for name in ("webhooks", "events", "notifications")},
     **dict.fromkeys(("shell", "terminals"), "shell"),
     **dict.fromkeys(("ssh", "ssh-config"), "ssh"),

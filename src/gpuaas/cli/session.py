@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuaas.cli.output import note, printable
-from gpuaas.sdk import ApiError, Client, GpuaasError, NotSignedIn
+from gpuaas.sdk import ApiError, Client, FileProblem, GpuaasError, NotSignedIn
 from gpuaas.wire.problem import Problem
 
 _EXIT_CODES = {400: 1, 413: 1, 401: 3, 402: 3, 403: 3, 404: 4, 409: 5}
@@ -16,6 +16,12 @@ def _pause(seconds: float) -> None:
     time.sleep(seconds)
 
 
+def exit_code(error: GpuaasError) -> int:
+    if isinstance(error, ApiError):
+        return _EXIT_CODES.get(error.status, 2)
+    return 3 if isinstance(error, NotSignedIn) else 1 if isinstance(error, FileProblem) else 2
+
+
 @contextmanager
 def session(url: str | None = None, token: str | None = None, project: str | None = None) -> Iterator[Client]:
     try:
@@ -23,11 +29,9 @@ def session(url: str | None = None, token: str | None = None, project: str | Non
             yield client
     except GpuaasError as error:
         problem = Problem(printable(str(error)))
-        problem.exit_code = 3 if isinstance(error, NotSignedIn) else 2
-        if isinstance(error, ApiError):
-            problem.exit_code = _EXIT_CODES.get(error.status, 2)
-            if error.status >= 500:
-                problem.args = (f"{problem} Correlation id: {error.correlation_id}",)
+        problem.exit_code = exit_code(error)
+        if isinstance(error, ApiError) and error.status >= 500:
+            problem.args = (f"{problem} Correlation id: {error.correlation_id}",)
         raise problem from None
 
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpuaas.sdk._client import Client
-from gpuaas.sdk._errors import ApiError, GpuaasError, NotSignedIn, Unreachable
+from gpuaas.sdk._errors import ApiError, FileProblem, GpuaasError, NotSignedIn, Unreachable
 from gpuaas.wire.resources import (
     Allocation,
     AuditEntry,
@@ -35,7 +35,7 @@ from gpuaas.wire.resources import (
     User,
 )
 
-_LOADED_LATE = ("access", "delivery", "ssh_keys")
+_LOADED_LATE = ("access", "delivery", "ssh_keys", "volumes")
 
 if TYPE_CHECKING:
     from gpuaas.wire.access import Port, PortLink, Recording, SshHosts, Terminal, TerminalToken
@@ -47,6 +47,18 @@ if TYPE_CHECKING:
         WebhookWithSecret,
     )
     from gpuaas.wire.ssh_keys import SshKey
+    from gpuaas.wire.volumes import (
+        Fetched,
+        FileSystem,
+        FileSystemDetail,
+        HostMount,
+        HostMountDetail,
+        NodeFile,
+        PackedFolder,
+        Secret,
+        SiteUser,
+        Volume,
+    )
 else:
 
     def __getattr__(name: str) -> object:
@@ -70,8 +82,14 @@ __all__ = [
     "DeviceSignOn",
     "EffectivePolicy",
     "Event",
+    "Fetched",
+    "FileProblem",
+    "FileSystem",
+    "FileSystemDetail",
     "GpuaasError",
     "GroupMapping",
+    "HostMount",
+    "HostMountDetail",
     "Invitation",
     "LedgerEntry",
     "Member",
@@ -79,21 +97,25 @@ __all__ = [
     "NewToken",
     "Node",
     "NodeDetail",
+    "NodeFile",
     "NodeInvitation",
     "NotSignedIn",
     "Notification",
     "NotificationPreference",
     "Org",
+    "PackedFolder",
     "Policy",
     "Port",
     "PortLink",
     "Project",
     "ProviderKeys",
     "Recording",
+    "Secret",
     "ServiceAccount",
     "Session",
     "SignInMethods",
     "SignOnStart",
+    "SiteUser",
     "Sku",
     "SshHosts",
     "SshKey",
@@ -103,6 +125,7 @@ __all__ = [
     "Unreachable",
     "Usage",
     "User",
+    "Volume",
     "Webhook",
     "WebhookWithSecret",
 ]

@@ -12,6 +12,7 @@ from gpuaas.wire import resources as r
 
 if TYPE_CHECKING:
     from gpuaas.sdk._access import Recordings
+    from gpuaas.sdk._site import AllVolumes, FileSystems, HostMounts, SiteUsers
     from gpuaas.sdk._webhooks import DeadLetters
 
 
@@ -183,6 +184,10 @@ class Allocations(Area):
         route = path("admin", "allocations", allocation_id, "force-release")
         return self._http.change(r.Allocation, "POST", route, given(reason=reason))
 
+    def delete_files(self, allocation_id: str) -> r.Allocation:
+        """The home that it left."""
+        return self._http.change(r.Allocation, "DELETE", path("admin", "allocations", allocation_id, "files"))
+
 
 class Policies(Area):
     def get(self, key: str) -> r.Policy:
@@ -231,6 +236,30 @@ class Admin(Area):
         from gpuaas.sdk._access import Recordings
 
         return Recordings(self._http)
+
+    @cached_property
+    def volumes(self) -> "AllVolumes":
+        from gpuaas.sdk._site import AllVolumes
+
+        return AllVolumes(self._http)
+
+    @cached_property
+    def file_systems(self) -> "FileSystems":
+        from gpuaas.sdk._site import FileSystems
+
+        return FileSystems(self._http)
+
+    @cached_property
+    def host_mounts(self) -> "HostMounts":
+        from gpuaas.sdk._site import HostMounts
+
+        return HostMounts(self._http)
+
+    @cached_property
+    def site_users(self) -> "SiteUsers":
+        from gpuaas.sdk._site import SiteUsers
+
+        return SiteUsers(self._http)
 
     def events(self) -> Iterator[r.Event]:
         """Oldest first."""

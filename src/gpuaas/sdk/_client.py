@@ -13,7 +13,10 @@ from gpuaas.sdk._transport import Transport
 if TYPE_CHECKING:
     from gpuaas.sdk._access import Ports, Ssh, Terminals
     from gpuaas.sdk._live import Events, Notifications
+    from gpuaas.sdk._run_files import RunFiles
+    from gpuaas.sdk._secrets import Secrets
     from gpuaas.sdk._ssh_keys import SshKeys
+    from gpuaas.sdk._volumes import Volumes
     from gpuaas.sdk._webhooks import Webhooks
 
 
@@ -68,6 +71,24 @@ class Client:
         from gpuaas.sdk._ssh_keys import SshKeys
 
         return SshKeys(self._http)
+
+    @cached_property
+    def volumes(self) -> "Volumes":
+        from gpuaas.sdk._volumes import Volumes
+
+        return Volumes(self._http)
+
+    @cached_property
+    def secrets(self) -> "Secrets":
+        from gpuaas.sdk._secrets import Secrets
+
+        return Secrets(self._http)
+
+    @cached_property
+    def run_files(self) -> "RunFiles":
+        from gpuaas.sdk._run_files import RunFiles
+
+        return RunFiles(self._http)
 
     @cached_property
     def events(self) -> "Events":

@@ -9,6 +9,10 @@ class Unreachable(GpuaasError):
     """No gpuaas server answered, even after retries."""
 
 
+class FileProblem(GpuaasError):
+    """A folder of this machine cannot be sent, or written to."""
+
+
 class NotSignedIn(GpuaasError):
     """Neither the arguments, the environment nor a saved sign-in names a server."""
 

@@ -14,6 +14,7 @@ from starlette.middleware import Middleware
 
 from gpuaas import __version__
 from gpuaas.server.access import routes as access_routes
+from gpuaas.server.allocations import file_routes
 from gpuaas.server.allocations import routes as allocation_routes
 from gpuaas.server.billing import routes as billing_routes
 from gpuaas.server.delivery import routes as delivery_routes
@@ -30,6 +31,7 @@ from gpuaas.server.kit.routing import Door, Lane
 from gpuaas.server.notifications import routes as notification_routes
 from gpuaas.server.notifications import websocket
 from gpuaas.server.policy import routes as policy_routes
+from gpuaas.server.storage import secrets_routes, site_routes, volumes_routes
 from gpuaas.wire.resources import ErrorBody
 
 ROUTES = [
@@ -44,6 +46,13 @@ ROUTES = [
     record_routes.api,
     fleet_routes.admin,
     allocation_routes.admin,
+    file_routes.api,
+    file_routes.admin,
+    volumes_routes.api,
+    volumes_routes.admin,
+    site_routes.api,
+    site_routes.admin,
+    secrets_routes.api,
     billing_routes.admin,
     policy_routes.admin,
     record_routes.admin,

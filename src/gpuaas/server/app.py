@@ -14,7 +14,7 @@ from gpuaas.server.access import host_keys, recordings, terminals, tickets
 from gpuaas.server.access import routes as access_routes
 from gpuaas.server.access.proxy.front import AppProxy
 from gpuaas.server.allocations import jobs as allocation_jobs
-from gpuaas.server.allocations import lifecycle, output, queue, reports
+from gpuaas.server.allocations import kept_homes, lifecycle, output, queue, reports
 from gpuaas.server.api import build_api
 from gpuaas.server.billing import ledger
 from gpuaas.server.delivery import courier, fan_out
@@ -37,6 +37,7 @@ from gpuaas.server.kit.settings import Settings
 from gpuaas.server.notifications import inbox, rules
 from gpuaas.server.policy import limits, retention
 from gpuaas.server.policy.values import PolicyCache
+from gpuaas.server.storage import sent_folders, volumes_files
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import NewUser
 
@@ -52,6 +53,7 @@ _FLEET_HOOKS = FleetHooks(
 _JOBS = [
     Job(lifecycle.DISPATCH_JOB, queue.dispatch_now),
     Job(lifecycle.DEADLINE_JOB, allocation_jobs.meet_deadline),
+    Job(lifecycle.SEND_FOLDER_JOB, allocation_jobs.send_folder),
 ]
 
 
@@ -63,6 +65,10 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(allocation_jobs.give_up_lost_nodes, 60, after_seconds=patience),
         Sweep(allocation_jobs.close_billing_window, 1),
         Sweep(queue.dispatch_now, 5),
+        Sweep(allocation_jobs.send_folders_again, 10, after_seconds=patience),
+        Sweep(sent_folders.forget_spent, 30, after_seconds=patience),
+        Sweep(kept_homes.erase_expired, 30, after_seconds=patience),
+        Sweep(volumes_files.tend, 10, after_seconds=patience),
         Sweep(fan_out.queue_new_events, 0.25),
         Sweep(rules.notify_of_new_events, 0.25),
         Sweep(rules.notify_of_offline_nodes, 15, after_seconds=patience),

@@ -26,6 +26,10 @@ _CHECKS = {
         FROM (SELECT id FROM meters WHERE running AND resource_type = 'allocation') m
             FULL JOIN (SELECT id, attempt_id FROM allocations WHERE status = 'active') a ON a.attempt_id = m.id
         WHERE a.id IS NULL OR m.id IS NULL""",
+    "meters run for volumes that are available, and only for them": """
+        SELECT id FROM (SELECT id FROM meters WHERE running AND resource_type = 'volume') m
+            FULL JOIN (SELECT id FROM volumes WHERE status = 'available') v USING (id)
+        WHERE v.id IS NULL OR m.id IS NULL""",
     "no slot is claimed twice": """
         SELECT DISTINCT a.slot_id FROM claim_slots a JOIN claim_slots b USING (slot_id)
         WHERE a.live AND b.live AND a.claim_id < b.claim_id AND a.during && b.during""",

@@ -107,6 +107,7 @@ class Ended(Struct, frozen=True, kw_only=True, tag="ended"):
     reason_code: str | None = None
     reason: str | None = None
     leftover: str | None = None
+    home_kept: bool = False
     tail_offset: int = 0
     tail: bytes = b""
 

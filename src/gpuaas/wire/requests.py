@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
+from gpuaas.wire import mounts
 from gpuaas.wire.names import is_id
 
 MAX_DURATION_SECONDS = 10 * 366 * 86400
@@ -67,6 +68,7 @@ MemoryMib = Annotated[int, Field(ge=16, le=100_000_000, strict=True)]
 Labels = Annotated[dict[Name, Title], Field(max_length=64)]
 Word = Annotated[str, AfterValidator(_fits_exec)]
 Variable = Annotated[str, StringConstraints(pattern=VARIABLE_PATTERN)]
+MountPoint = Annotated[str, Field(max_length=1024), AfterValidator(mounts.mount_point)]
 Email = Annotated[str, StringConstraints(pattern=EMAIL_PATTERN)]
 Secret = Annotated[str, StringConstraints(min_length=1, max_length=8192)]
 OrgIds = Annotated[
@@ -85,6 +87,10 @@ Scope = Literal[
     "notifications:read",
     "notifications:write",
     "policy:read",
+    "secrets:read",
+    "secrets:write",
+    "volumes:read",
+    "volumes:write",
     "webhooks:read",
     "webhooks:write",
 ]
@@ -251,6 +257,12 @@ class SkuChange(Body):
     enabled: bool | None = None
 
 
+class VolumeRequest(Body):
+    volume: str = Field(max_length=128, description="An id or a name.")
+    path: MountPoint
+    read_only: bool = False
+
+
 class AllocationRequest(Body):
     sku: str | None = Field(None, max_length=128, description="Without it, the cheapest that sells `gpus`.")
     gpus: GpuCount | None = Field(None, description="Without it, the fewest that the SKU sells.")
@@ -259,6 +271,10 @@ class AllocationRequest(Body):
     env: dict[Variable, Word] | None = Field(None, max_length=1000, exclude=True)
     duration: Seconds | None = None
     queue: bool = False
+    volumes: list[VolumeRequest] = Field([], max_length=32)
+    secrets: list[Variable] = Field([], max_length=200, description="The project's, each as a variable.")
+    sent_folder_id: Id | None = Field(None, description="It is unpacked where the command starts.")
+    must_keep_home: bool = Field(False, description="Refuse it if homes are not kept for this project.")
 
     @model_validator(mode="after")
     def _runnable(self) -> Self:
@@ -266,6 +282,14 @@ class AllocationRequest(Body):
             raise ValueError("command must start with a program's name")
         if "GPUAAS_GPU_IDS" in (self.env or {}):
             raise ValueError("env cannot set GPUAAS_GPU_IDS, which lists the granted GPUs")
+        if both := set(self.secrets) & set(self.env or {}):
+            raise ValueError(f"{min(both)} is both in env and in secrets. Give it once")
+        if nested := mounts.clash(volume.path for volume in self.volumes):
+            raise ValueError(
+                f"volumes cannot be mounted at both {' and '.join(nested)}. Keep their paths apart"
+            )
+        if self.sent_folder_id and any(volume.path == mounts.HOME for volume in self.volumes):
+            raise ValueError(f"a sent folder goes in {mounts.HOME}, so mount the volume elsewhere")
         return self
 
 

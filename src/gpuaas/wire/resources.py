@@ -3,7 +3,7 @@
 Plain dataclasses, so that the CLI starts without pydantic. States are strings, because later releases add more.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
@@ -292,6 +292,10 @@ class Allocation:
     memory_mib: int
     command: list[str] | None
     duration: int | None
+    volumes: dict[str, str] = field(default_factory=dict)
+    """Each path, with the name of the volume that is mounted there."""
+    site_user: str | None = None
+    """The site's account that it runs as, if its creator is mapped to one."""
     node_id: str | None
     gpu_ids: list[str]
     simulated: bool
@@ -304,6 +308,8 @@ class Allocation:
     started_at: datetime | None
     ends_at: datetime | None
     ended_at: datetime | None
+    files_kept_until: datetime | None = None
+    """Set while the home that it left can be fetched."""
     reason_code: str | None
     reason: str | None
 

@@ -7,6 +7,8 @@ binary frames, of which an empty one ends that direction.
 
 from msgspec import Struct
 
+from gpuaas.wire.node_files import FileRequest, SendFolder
+
 GO = b"go"
 END = b""
 CHUNK_BYTES = 256 * 1024
@@ -50,7 +52,7 @@ class OpenSsh(Struct, frozen=True, kw_only=True, tag="ssh"):
     host_certificate: str
 
 
-StreamRequest = OpenPort | OpenTerminal | ResumeTerminal | OpenSsh
+StreamRequest = OpenPort | OpenTerminal | ResumeTerminal | OpenSsh | FileRequest | SendFolder
 
 
 class Answer(Struct, frozen=True):

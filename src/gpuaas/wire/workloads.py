@@ -5,6 +5,43 @@ from msgspec import Struct
 LOG_LIMIT_BYTES = 64 * 1024 * 1024
 
 
+class HomePlace(Struct, frozen=True, tag="home"):
+    """The home that a workload left."""
+
+    workload_id: str
+
+
+class VolumePlace(Struct, frozen=True, kw_only=True, tag="volume"):
+    id: str
+    file_system: str | None = None
+    """The folder of a shared file system. None is the node's own disk."""
+
+
+Place = HomePlace | VolumePlace
+
+
+class VolumeMount(Struct, frozen=True, kw_only=True):
+    place: VolumePlace
+    name: str
+    path: str
+    read_only: bool = False
+    new: bool = False
+    """No workload has had it yet, so its folder may be missing."""
+
+
+class HostMount(Struct, frozen=True, kw_only=True):
+    source: str
+    path: str
+
+
+class SiteAccount(Struct, frozen=True, kw_only=True):
+    login: str
+    uid: int
+    gid: int
+    groups: dict[str, int] = {}
+    home: str | None = None
+
+
 class WorkloadSpec(Struct, frozen=True, kw_only=True):
     id: str
     """The attempt's id, a UUID. A node runs each id at most once."""
@@ -17,3 +54,10 @@ class WorkloadSpec(Struct, frozen=True, kw_only=True):
     cpu_millis: int
     memory_mib: int
     max_seconds: int | None = None
+    project_id: str | None = None
+    volumes: list[VolumeMount] = []
+    host_mounts: list[HostMount] = []
+    user: SiteAccount | None = None
+    keep_home: bool = False
+    sent_folder: bool = False
+    """An archive follows on a stream, and is unpacked in the home before the command starts."""

@@ -61,6 +61,10 @@ class Workload(Protocol):
     def output(self) -> Path:
         """An append-only file of the command's stdout and stderr. The agent punches holes in its head."""
 
+    @property
+    def home_kept(self) -> bool:
+        """Whether `clean` has moved files of its home to the node's store."""
+
     def age_seconds(self) -> float:
         """How long ago the command started. Steps of the wall clock do not move it within one boot."""
 

@@ -22,6 +22,8 @@ class _Record(msgspec.Struct):
 
 
 class SimulatedWorkload:
+    home_kept = False
+
     def __init__(self, file: Path, record: _Record) -> None:
         self.id = file.stem
         self.max_seconds = record.max_seconds

@@ -99,6 +99,28 @@ START_TIMEOUT = Key(
 RELEASE_TIMEOUT = Key(
     "allocation.release_timeout_seconds", _whole(30, 86400), 600, "How long a node has to prove a clean-up"
 )
+KEEP_HOME = Key(
+    "allocation.keep_home_days",
+    _whole(0, 3660),
+    7,
+    "How long an ended allocation's home is kept",
+    stricter="lower",
+)
+MAX_SENT_FOLDER = Key(
+    "allocation.max_sent_folder_mib",
+    _whole(1, 65536),
+    1024,
+    "The largest folder sent with a command, packed",
+    stricter="lower",
+)
+VOLUME_PRICE = Key("volume.hourly_price_per_gib", _MONEY, "0.0001", "What a new volume costs")
+VOLUME_QUOTA = Key(
+    "volume.max_gib_per_project",
+    _whole(0, 1_000_000_000),
+    1024,
+    "A project's volumes together",
+    stricter="lower",
+)
 NODE_LOST_AFTER = Key(
     "node.lost_after_seconds",
     _whole(60, 366 * 86400),
