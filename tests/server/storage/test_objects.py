@@ -10,19 +10,11 @@ from gpuaas.server.kit.errors import NotFound, Unavailable
 from gpuaas.server.kit.settings import Settings, load_settings
 from gpuaas.server.storage import objects
 from gpuaas.wire.problem import Problem
-from tests.rigs.s3 import s3_server
-
-MIB = 1024 * 1024
+from tests.rigs.files import MIB
 
 
 def process_with(**settings):
     return Process(Settings(**settings), sealing.Keyring(sealing.generate_key()))
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as settings:
-        yield settings
 
 
 @pytest.fixture(params=["folder", "s3"])
