@@ -30,6 +30,7 @@ def test_every_way_to_paste_a_key_gives_one_key_with_the_fingerprint_of_ssh_keyg
         pair.public.replace(" ", " \t\xa0"),
         textwrap.indent(block, "  "),
     ]
+    forms.append(block.replace(" ", "\xa0"))
     for form in forms:
         for text in (form, form.replace("\n", "\r\n"), form.replace("\n", "\r"), f"\ufeff  {form} \n\n"):
             key = public_keys.read(text)

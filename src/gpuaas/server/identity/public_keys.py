@@ -38,7 +38,7 @@ def read(text: str) -> PublicKey:
     text = text.translate(_INVISIBLE)
     if holds_private_key(text):
         raise Invalid(PRIVATE_KEY_GIVEN, reason="private_key")
-    lines = (line.strip() for line in text.splitlines())
+    lines = (" ".join(line.split()) for line in text.splitlines())
     text = "\n".join(line for line in lines if line and not line.startswith("#"))
     block, line = _BLOCK.search(text), _LINE.search(text)
     if len(_BLOCK.findall(text)) + len(_LINE.findall(text)) > 1:
