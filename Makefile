@@ -22,6 +22,7 @@ lint: .venv/.synced
 
 bench: .venv/.synced
 	$(BIN)/python -m compileall -q src
+	$(BIN)/python bench/upload_memory.py
 	$(BIN)/python bench/beside_fastapi.py; first=$$?; $(BIN)/python bench/beside_slurm.py $(ARGS) && exit $$first
 
 openapi: .venv/.synced

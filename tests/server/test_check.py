@@ -15,6 +15,11 @@ DAMAGE = {
         ALTER TABLE claim_slots DROP CONSTRAINT one_claim_at_a_time;
         UPDATE claim_slots SET slot_id = (SELECT slot_id FROM claim_slots LIMIT 1)""",
     "no claim is leaked": "DELETE FROM occupancies",
+    "storage usage equals the files": "INSERT INTO storage_usage SELECT id, 1 FROM projects",
+    "every file is in a folder, and is not due for deletion": """
+        INSERT INTO storage_usage SELECT id, 0, 1 FROM projects;
+        INSERT INTO storage_entries (project_id, path, size_bytes, modified_at)
+            SELECT id, 'a/b', 0, now() FROM projects""",
     "no slot is leaked": "UPDATE allocations SET status = 'failed' WHERE status = 'active'",
     "placed allocations occupy their slots": "DELETE FROM occupied_slots",
     "allocations that wait for a node have an order out to it": "DELETE FROM node_tasks",

@@ -79,14 +79,17 @@ async def another_tenant_gets_nothing(scene, example):
 async def test_every_mutation_is_audited_once_however_often_it_is_repeated_under_one_key(cloud, scene):
     for number, example in enumerate(each for each in EXAMPLES if each.method != "GET"):
         assert example.route.action
-        assert (example.route.key is KeyRule.EXEMPT) == (example.who == "anyone"), example
+        assert (example.route.key is KeyRule.EXEMPT) == (example.who == "anyone" or example.route.raw_body), (
+            example
+        )
         if example.elsewhere:
             continue
         person, headers = scene.people[example.who], {"X-Correlation-ID": f"walk-{number}"}
+        times = 1 if example.route.raw_body else 3
         replies = await asyncio.gather(
-            *(person.ok(*scene.request(example), key="k", headers=headers) for _ in range(3))
+            *(person.ok(*scene.request(example), key="k", headers=headers) for _ in range(times))
         )
-        assert replies[0] == replies[1] == replies[2], example
+        assert replies == replies[:1] * times, example
         entries = await cloud.db.rows("SELECT * FROM audit_log WHERE correlation_id = $1", f"walk-{number}")
         assert [(row["action"], row["actor_id"]) for row in entries] == [
             (example.route.action, person.user.id)

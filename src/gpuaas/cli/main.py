@@ -18,6 +18,7 @@ _COMMANDS = {
     **{name: name for name in ("allocations", "catalog", "nodes", "billing", "auth", "projects", "orgs")},
     **{name: name for name in ("webhooks", "events", "notifications")},
     "ssh-keys": "ssh_keys",
+    "storage": "storage",
     **{name: name for name in ("admin", "agent", "db")},
 }
 """Each with the module that has it."""

@@ -35,7 +35,7 @@ from gpuaas.wire.resources import (
     User,
 )
 
-_LOADED_LATE = ("delivery", "ssh_keys")
+_LOADED_LATE = ("delivery", "ssh_keys", "storage")
 
 if TYPE_CHECKING:
     from gpuaas.wire.delivery import (
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
         WebhookWithSecret,
     )
     from gpuaas.wire.ssh_keys import SshKey
+    from gpuaas.wire.storage import StorageEntry, StorageUsage
 else:
 
     def __getattr__(name: str) -> object:
@@ -92,6 +93,8 @@ __all__ = [
     "SignOnStart",
     "Sku",
     "SshKey",
+    "StorageEntry",
+    "StorageUsage",
     "Token",
     "Unreachable",
     "Usage",

@@ -13,6 +13,7 @@ from gpuaas.sdk._transport import Transport
 if TYPE_CHECKING:
     from gpuaas.sdk._live import Events, Notifications
     from gpuaas.sdk._ssh_keys import SshKeys
+    from gpuaas.sdk._storage import Storage
     from gpuaas.sdk._webhooks import Webhooks
 
 
@@ -67,6 +68,12 @@ class Client:
         from gpuaas.sdk._ssh_keys import SshKeys
 
         return SshKeys(self._http)
+
+    @cached_property
+    def storage(self) -> "Storage":
+        from gpuaas.sdk._storage import Storage
+
+        return Storage(self._http)
 
     @cached_property
     def events(self) -> "Events":

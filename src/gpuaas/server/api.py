@@ -29,6 +29,7 @@ from gpuaas.server.kit.routing import Door, Lane
 from gpuaas.server.notifications import routes as notification_routes
 from gpuaas.server.notifications import websocket
 from gpuaas.server.policy import routes as policy_routes
+from gpuaas.server.storage import file_routes
 from gpuaas.wire.resources import ErrorBody
 
 ROUTES = [
@@ -37,6 +38,7 @@ ROUTES = [
     allocation_routes.catalog,
     allocation_routes.api,
     billing_routes.api,
+    file_routes.api,
     policy_routes.api,
     record_routes.api,
     fleet_routes.admin,

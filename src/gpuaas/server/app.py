@@ -34,6 +34,7 @@ from gpuaas.server.kit.settings import Settings
 from gpuaas.server.notifications import inbox, rules
 from gpuaas.server.policy import limits, retention
 from gpuaas.server.policy.values import PolicyCache
+from gpuaas.server.storage import orphans
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import NewUser
 
@@ -48,6 +49,7 @@ _FLEET_HOOKS = FleetHooks(
 _JOBS = [
     Job(lifecycle.DISPATCH_JOB, queue.dispatch_now),
     Job(lifecycle.DEADLINE_JOB, allocation_jobs.meet_deadline),
+    Job(orphans.JOB, orphans.delete_orphans),
 ]
 
 
@@ -64,6 +66,7 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(rules.notify_of_offline_nodes, 15, after_seconds=patience),
         Sweep(deliveries.forget_old_deliveries, 3600, after_seconds=60),
         Sweep(inbox.forget_old_notifications, 3600, after_seconds=60),
+        Sweep(orphans.delete_orphans, 60),
         Sweep(idempotency.forget_expired, 600),
         Sweep(sessions.forget_ended, 3600),
         Sweep(external.let_groups_lapse, 600, after_seconds=60),

@@ -26,6 +26,14 @@ _CHECKS = {
         FROM (SELECT id FROM meters WHERE running AND resource_type = 'allocation') m
             FULL JOIN (SELECT id, attempt_id FROM allocations WHERE status = 'active') a ON a.attempt_id = m.id
         WHERE a.id IS NULL OR m.id IS NULL""",
+    "storage usage equals the files": """
+        SELECT project_id FROM storage_usage u LEFT JOIN storage_entries e USING (project_id) GROUP BY u.project_id
+        HAVING (u.used_bytes, u.entries) <> (coalesce(sum(e.size_bytes), 0), count(e.path))""",
+    "every file is in a folder, and is not due for deletion": """
+        SELECT project_id FROM storage_entries e WHERE object_id IN (SELECT id FROM loose_objects)
+            OR folder <> '' AND NOT EXISTS (
+                SELECT FROM storage_entries
+                WHERE project_id = e.project_id AND path = e.folder AND object_id IS NULL)""",
     "no slot is claimed twice": """
         SELECT DISTINCT a.slot_id FROM claim_slots a JOIN claim_slots b USING (slot_id)
         WHERE a.live AND b.live AND a.claim_id < b.claim_id AND a.during && b.during""",

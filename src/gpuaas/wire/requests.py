@@ -85,6 +85,8 @@ Scope = Literal[
     "notifications:read",
     "notifications:write",
     "policy:read",
+    "storage:read",
+    "storage:write",
     "webhooks:read",
     "webhooks:write",
 ]

@@ -106,6 +106,12 @@ NODE_LOST_AFTER = Key(
     "How long a node is offline before its allocations are given up",
     global_only=True,
 )
+STORAGE_QUOTA = Key(
+    "storage.quota_bytes", _whole(0, 2**53), 100 * 1024**3, "The size of a project's files", stricter="lower"
+)
+STORAGE_ENTRIES = Key(
+    "storage.max_entries", _COUNT, 1_000_000, "Files and folders in a project", stricter="lower"
+)
 
 API_RATE = Key("rate_limit.api_requests_per_minute", _COUNT, 1200, "Requests by one principal")
 FINANCIAL_RATE = Key("rate_limit.financial_requests_per_minute", _COUNT, 30, "Requests that move money")
