@@ -145,7 +145,8 @@ async def rename(tx: Transaction, caller: Caller, path: str, to: str, overwrite:
         both_files = source["object_id"] and spot.taken_by["object_id"]
         if not (both_files and overwrite):
             raise _taken(
-                spot.taken_by, f"Choose another path{', or ask to overwrite it' if both_files else ''}."
+                spot.taken_by,
+                f"Choose another path{', or add --overwrite (overwrite=true)' if both_files else ''}.",
             )
         await _remove(tx, caller, to)
     longest = await tx.value(
@@ -172,7 +173,9 @@ async def delete(tx: Transaction, caller: Caller, path: str, recursive: bool) ->
         caller.project_id,
         path,
     ):
-        raise Conflict("folder_not_empty", f"'{path}' is not empty. To delete all in it, ask for recursive.")
+        raise Conflict(
+            "folder_not_empty", f"'{path}' is not empty. To delete all in it too, add -r, or recursive=true."
+        )
     await _remove(tx, caller, path)
 
 
