@@ -23,6 +23,7 @@ _COMMANDS = {
     "ssh-proxy": "ssh_proxy",
     "ports": "ports",
     "ssh-keys": "ssh_keys",
+    "storage": "storage",
     **{name: name for name in ("admin", "agent", "db")},
 }
 """Each with the module that has it."""

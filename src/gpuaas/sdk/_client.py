@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gpuaas.sdk._run_files import RunFiles
     from gpuaas.sdk._secrets import Secrets
     from gpuaas.sdk._ssh_keys import SshKeys
+    from gpuaas.sdk._storage import Storage
     from gpuaas.sdk._volumes import Volumes
     from gpuaas.sdk._webhooks import Webhooks
 
@@ -89,6 +90,12 @@ class Client:
         from gpuaas.sdk._run_files import RunFiles
 
         return RunFiles(self._http)
+
+    @cached_property
+    def storage(self) -> "Storage":
+        from gpuaas.sdk._storage import Storage
+
+        return Storage(self._http)
 
     @cached_property
     def events(self) -> "Events":

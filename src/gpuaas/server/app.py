@@ -37,7 +37,7 @@ from gpuaas.server.kit.settings import Settings
 from gpuaas.server.notifications import inbox, rules
 from gpuaas.server.policy import limits, retention
 from gpuaas.server.policy.values import PolicyCache
-from gpuaas.server.storage import sent_folders, volumes_files
+from gpuaas.server.storage import orphans, sent_folders, volumes_files
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import NewUser
 
@@ -54,6 +54,7 @@ _JOBS = [
     Job(lifecycle.DISPATCH_JOB, queue.dispatch_now),
     Job(lifecycle.DEADLINE_JOB, allocation_jobs.meet_deadline),
     Job(lifecycle.SEND_FOLDER_JOB, allocation_jobs.send_folder),
+    Job(orphans.JOB, orphans.delete_orphans),
 ]
 
 
@@ -78,6 +79,7 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(recordings.move_whole_ones, 5),
         Sweep(recordings.forget_old, 3600, after_seconds=60),
         Sweep(tickets.forget_expired, 600, after_seconds=60),
+        Sweep(orphans.delete_orphans, 60),
         Sweep(idempotency.forget_expired, 600),
         Sweep(sessions.forget_ended, 3600),
         Sweep(external.let_groups_lapse, 600, after_seconds=60),

@@ -89,6 +89,8 @@ Scope = Literal[
     "policy:read",
     "secrets:read",
     "secrets:write",
+    "storage:read",
+    "storage:write",
     "volumes:read",
     "volumes:write",
     "webhooks:read",
