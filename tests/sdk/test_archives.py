@@ -96,6 +96,7 @@ def test_no_archive_writes_or_leaves_a_link_outside_the_target(tmp_path):
     assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("file", "mine")]
     assert (target / ".git" / "config").read_text() == "mine"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["outside", "target"]
+    assert unpack(iter([archive((".git/config", b"x"), mode="w")]), target, {}, with_git=True).files == 1
 
 
 def test_a_cut_download_or_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):

@@ -141,11 +141,16 @@ def files(allocation: Reference, path: node_files.Inside = "", output: Output = 
 
 
 @app.command()
-def fetch(allocation: Reference, path: node_files.Inside = "", to: node_files.To = None) -> None:
+def fetch(
+    allocation: Reference,
+    path: node_files.Inside = "",
+    to: node_files.To = None,
+    with_git: node_files.WithGit = False,
+) -> None:
     """Copy a file or a folder of the home that it left to this machine."""
     with session() as client:
         to = to or Path(client.allocations.get(allocation).name)
-        node_files.report(client.run_files.fetch(allocation, path, to=to), to)
+        node_files.report(client.run_files.fetch(allocation, path, to=to, with_git=with_git), to)
 
 
 @app.command()

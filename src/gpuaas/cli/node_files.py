@@ -16,6 +16,7 @@ Inside = Annotated[
 To = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where its top is here. Without it, a folder of its name.")
 ]
+WithGit = Annotated[bool, typer.Option("--with-git", help="Also .git folders, whose hooks git would run.")]
 TABLE = columns("path", "kind", "size_bytes", "modified_at")
 _MOST_NOTES = 20
 

@@ -86,11 +86,16 @@ def files(volume: Reference, path: node_files.Inside = "", output: Output = Form
 
 
 @app.command()
-def fetch(volume: Reference, path: node_files.Inside = "", to: node_files.To = None) -> None:
+def fetch(
+    volume: Reference,
+    path: node_files.Inside = "",
+    to: node_files.To = None,
+    with_git: node_files.WithGit = False,
+) -> None:
     """Copy a file or a folder of it to this machine."""
     with session() as client:
         to = to or Path(client.volumes.get(volume).name)
-        node_files.report(client.volumes.fetch(volume, path, to=to), to)
+        node_files.report(client.volumes.fetch(volume, path, to=to, with_git=with_git), to)
 
 
 @app.command()

@@ -38,11 +38,17 @@ class RunFiles(Area):
         return self._http.items(NodeFile, route("allocations", allocation, "files"), path=path)
 
     def fetch(
-        self, allocation: str, path: str = "", *, to: str | Path, unless_as_in: PackedFolder | None = None
+        self,
+        allocation: str,
+        path: str = "",
+        *,
+        to: str | Path,
+        with_git: bool = False,
+        unless_as_in: PackedFolder | None = None,
     ) -> Fetched:
         """A file or a folder, to the same path under `to`. What is there under the same name is replaced."""
         chunks = self._http.download(route("allocations", allocation, "files", "archive"), path=path)
-        return unpack(chunks, Path(to), unless_as_in.files if unless_as_in else {})
+        return unpack(chunks, Path(to), unless_as_in.files if unless_as_in else {}, with_git=with_git)
 
     def delete(self, allocation: str) -> None:
         self._http.change(NoneType, "DELETE", route("allocations", allocation, "files"))

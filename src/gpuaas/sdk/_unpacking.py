@@ -21,15 +21,12 @@ from gpuaas.wire.volumes import Fetched
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _IN_THE_WAY = (errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.ENOTEMPTY)
+_GIT_FOLDER = re.compile(r"((?:[^/]*/)*?\.git)(/|\Z)", re.IGNORECASE)
 _UP_THEN_DOWN = re.compile(r"((?:\.\./)*)(?!/)(.*)", re.DOTALL)
 
 
 class _LeftOut(Exception):
     """Says why."""
-
-
-class _InGit(Exception):
-    """Names the `.git` folder, which is reported once for all that it holds."""
 
 
 class _Chunks(io.RawIOBase):
@@ -44,7 +41,9 @@ class _Chunks(io.RawIOBase):
         return len(part)
 
 
-def unpack(chunks: Iterator[bytes], target: Path, as_sent: Mapping[str, float]) -> Fetched:
+def unpack(
+    chunks: Iterator[bytes], target: Path, as_sent: Mapping[str, float], *, with_git: bool = False
+) -> Fetched:
     """Files whose times are still those of `as_sent` are passed over, so edits made here meanwhile stay."""
     source = _Chunks(chunks)
     files, size_bytes, left_out = 0, 0, {}
@@ -57,12 +56,13 @@ def unpack(chunks: Iterator[bytes], target: Path, as_sent: Mapping[str, float]) 
             for member in tar:
                 if member.name in as_sent and abs(as_sent[member.name] - member.mtime) < 1e-5:
                     continue
+                if not with_git and (git := _GIT_FOLDER.match(member.name)):
+                    left_out[git[1]] = "git may run what is in it"
+                    continue
                 try:
                     _extract(tar, member, top)
                 except _LeftOut as why:
                     left_out[member.name] = str(why)
-                except _InGit as folder:
-                    left_out[str(folder)] = "git would run what is in it"
                 else:
                     files, size_bytes = files + (not member.isdir()), size_bytes + member.size
     except tarfile.TarError as error:
@@ -77,8 +77,6 @@ def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, top: int) -> None:
     *folders, name = names = member.name.split("/")
     if {"", ".", ".."} & set(names):
         raise _LeftOut("its name leads outside the folder")
-    if git := [number for number, each in enumerate(names, 1) if each.casefold() == ".git"]:
-        raise _InGit("/".join(names[: git[0]]))
     if not (member.isdir() or member.isreg() or member.issym()):
         raise _LeftOut("it is not a file, a folder or a link")
     if member.issym() and not _stays_inside(member.linkname, len(folders)):

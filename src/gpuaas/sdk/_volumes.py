@@ -39,10 +39,13 @@ class Volumes(Area):
     def files(self, volume: str, path: str = "") -> Iterator[NodeFile]:
         return self._http.items(NodeFile, route("volumes", volume, "files"), path=path)
 
-    def fetch(self, volume: str, path: str = "", *, to: str | Path) -> Fetched:
+    def fetch(self, volume: str, path: str = "", *, to: str | Path, with_git: bool = False) -> Fetched:
         """A file or a folder, to the same path under `to`. What is there under the same name is replaced."""
         return unpack(
-            self._http.download(route("volumes", volume, "files", "archive"), path=path), Path(to), {}
+            self._http.download(route("volumes", volume, "files", "archive"), path=path),
+            Path(to),
+            {},
+            with_git=with_git,
         )
 
     def file_systems(self) -> Iterator[FileSystem]:

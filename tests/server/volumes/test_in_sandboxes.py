@@ -5,8 +5,11 @@ import os
 import shutil
 from pathlib import Path
 
+from gpuaas.agent.drivers.sandbox import open_sandbox_driver
 from gpuaas.server.storage import volumes_files
+from gpuaas.wire.workloads import SiteAccount
 from tests.agent.drivers.machine import mount
+from tests.agent.drivers.rig import make_spec
 from tests.rigs.cloud import until
 from tests.rigs.tenants_files import at, fetched, finish, run
 
@@ -139,6 +142,20 @@ async def test_a_mapped_user_runs_as_the_sites_account_in_its_home(cloud, alice,
     await run(alice, "mkdir /data/d; echo ada > /data/d/file", **mounted)
     await run(colleague, "echo bob >> /data/d/file; echo bob > /data/d/new", **mounted)
     assert await run(alice, "echo ada >> /data/d/new; cat /data/d/*", **mounted) == "ada\nbob\nbob\nada\n"
+
+
+async def test_a_process_that_joins_a_mapped_users_sandbox_is_that_user(scratch):
+    driver = await open_sandbox_driver(scratch / "state")
+    account = SiteAccount(login="ada", uid=5001, gid=500, groups={"physics": 600})
+    workload = await driver.start(make_spec(None, user=account), [])
+    try:
+        visitor = await workload.enter("id", {})
+        assert await visitor.exit_code == 0
+        assert os.read(visitor.fd, 1000) == b"uid=5001(ada) gid=500(ada) groups=500(ada),600(physics)\n"
+        os.close(visitor.fd)
+    finally:
+        await workload.clean()
+        await driver.close()
 
 
 async def test_an_agent_that_is_not_root_refuses_a_mapped_user(alice, admin, new_agent):
