@@ -35,7 +35,7 @@ from gpuaas.wire.resources import (
     User,
 )
 
-_LOADED_LATE = ("access", "delivery", "ssh_keys")
+_LOADED_LATE = ("access", "delivery", "ssh_keys", "storage")
 
 if TYPE_CHECKING:
     from gpuaas.wire.access import Port, PortLink, Recording, SshHosts, Terminal, TerminalToken
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
         WebhookWithSecret,
     )
     from gpuaas.wire.ssh_keys import SshKey
+    from gpuaas.wire.storage import StorageEntry, StorageUsage
 else:
 
     def __getattr__(name: str) -> object:
@@ -97,6 +98,8 @@ __all__ = [
     "Sku",
     "SshHosts",
     "SshKey",
+    "StorageEntry",
+    "StorageUsage",
     "Terminal",
     "TerminalToken",
     "Token",

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpuaas.sdk._access import Ports, Ssh, Terminals
     from gpuaas.sdk._live import Events, Notifications
     from gpuaas.sdk._ssh_keys import SshKeys
+    from gpuaas.sdk._storage import Storage
     from gpuaas.sdk._webhooks import Webhooks
 
 
@@ -68,6 +69,12 @@ class Client:
         from gpuaas.sdk._ssh_keys import SshKeys
 
         return SshKeys(self._http)
+
+    @cached_property
+    def storage(self) -> "Storage":
+        from gpuaas.sdk._storage import Storage
+
+        return Storage(self._http)
 
     @cached_property
     def events(self) -> "Events":
