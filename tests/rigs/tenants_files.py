@@ -67,6 +67,17 @@ async def run(api, script, **body):
     return job["output"]
 
 
+async def left_a_home(api, node):
+    """An allocation that has ended on a node with a scripted driver, with two files kept."""
+    workload = node.workload(job := await api.allocate())
+    (home := node.folder / "homes" / workload.id).mkdir(parents=True)
+    for name in ("one", "two"):
+        (home / name).touch()
+    workload.home_kept = True
+    workload.finish()
+    return await api.reaches(job, "released")
+
+
 async def fetched(api, owner, path=""):
     """Each file's content, and each link's target."""
     reply = await api.send("GET", f"{owner}/files/archive", params={"path": path})
