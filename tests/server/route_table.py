@@ -7,10 +7,12 @@ from ipaddress import ip_network
 from gpuaas.server import api
 from gpuaas.server.kit.routing import PREFIX
 from tests.rigs.receivers import configure, dead_mail
+from tests.rigs.tenants_files import left_a_home
 
 PASSWORD = "long enough"
 SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 42
 """All but its last character."""
+HOST_MOUNT = {"source": "/srv/sets", "path": "/sets", "project_ids": ["{project}"]}
 CREDIT = {"amount": "1.00", "reason": "test"}
 
 
@@ -91,6 +93,26 @@ EXAMPLES = [
     *_reads("viewer", "allocations", "allocations/{job}", "allocations/{job}/logs"),
     *_reads("viewer", *(f"billing/{path}" for path in ("balance", "usage", "usage/csv", "ledger"))),
     Example("POST", "allocations", "member", {"gpus": 1}),
+    Example("POST", "sent-folders", "member", elsewhere=True),
+    *_reads("member", "allocations/{ended_job}/files", "allocations/{ended_job}/files/archive"),
+    Example("DELETE", "allocations/{ended_job}/files", "member"),
+    Example("DELETE", "admin/allocations/{ended_job}/files", "admin"),
+    Example("POST", "volumes", "member", {"name": "new"}),
+    *_reads("viewer", "volumes", "volumes/{volume}", "file-systems", "host-mounts", "secrets"),
+    *_reads("member", "volumes/{volume}/files"),
+    Example("GET", "volumes/{volume}/files/archive", "member", elsewhere=True),
+    Example("PATCH", "volumes/{volume}", "member", {"size_gib": 2}),
+    Example("DELETE", "volumes/{volume}", "member"),
+    Example("DELETE", "admin/volumes/{other_volume}", "admin"),
+    Example("POST", "admin/file-systems", "admin", {"name": "nfs", "path": "/mnt/nfs"}),
+    Example("PUT", "admin/host-mounts/{new_name}", "admin", HOST_MOUNT),
+    Example("PUT", "admin/site-users/{guest}", "admin", {"uid": 5001, "gid": 500}),
+    *_reads("ops", *(f"admin/{path}" for path in ("volumes", "file-systems", "host-mounts", "site-users"))),
+    Example("DELETE", "admin/file-systems/{file_system}", "admin"),
+    Example("DELETE", "admin/host-mounts/{new_name}", "admin"),
+    Example("DELETE", "admin/site-users/{guest}", "admin"),
+    Example("PUT", "secrets/{new_name}", "manager", {"value": "new"}),
+    Example("DELETE", "secrets/{secret}", "manager"),
     Example("POST", "allocations/{job}/release", "member"),
     *_reads("viewer", "storage/list", "storage/usage", "storage/download?path={file}"),
     Example("PUT", "storage/upload?path=new", "member", {"any": "bytes"}),
@@ -157,7 +179,7 @@ class Scene:
     async def build(self, cloud):
         alice, admin = cloud.alice, cloud.admin
         org, project = alice.user.personal_org_id, alice.user.default_project_id
-        await cloud.add_node()
+        node = await cloud.add_node()
         await cloud.add_node("spare", cards=0)
         roles = {"viewer": "viewer", "member": "member", "manager": "admin"}
         self.people = {who: await cloud.new_member(who, role, org=org) for who, role in roles.items()}
@@ -179,6 +201,8 @@ class Scene:
             "sku": "gpu",
             "node": "spare",
             "account": "ci",
+            "new_name": "NEW",
+            "secret": (await alice.ok("PUT", "secrets/OLD", {"value": "old"}))["name"],
             "policy": "allocation.max_queued_per_user",
             "invitation_token": (await admin.post("orgs/admin/invitations", {}))["token"],
         }
@@ -190,6 +214,10 @@ class Scene:
             "other_letter": dead_mail(cloud),
             "job": self.people["member"].allocate(),
             "other_job": alice.allocate(),
+            "ended_job": left_a_home(self.people["member"], node),
+            "volume": self.people["member"].post("volumes", {"name": "old"}),
+            "other_volume": alice.post("volumes", {"name": "other"}),
+            "file_system": admin.post("admin/file-systems", {"name": "old", "path": "/mnt/old"}),
             "token": self.people["user"].post("tokens", {"name": "old"}),
             "ssh_key": self.people["user"].post("ssh-keys", {"public_key": f"{SSH_KEY}B"}),
             "account_token": alice.post(
@@ -203,8 +231,10 @@ class Scene:
         return self
 
     def request(self, example):
-        body = example.body and {
-            name: value.format(**self.names) if isinstance(value, str) else value
-            for name, value in example.body.items()
-        }
-        return example.method, example.path.format(**self.names), body
+        body = example.body and {name: self._filled(value) for name, value in example.body.items()}
+        return example.method, self._filled(example.path), body
+
+    def _filled(self, value):
+        if isinstance(value, list):
+            return [self._filled(item) for item in value]
+        return value.format(**self.names) if isinstance(value, str) else value

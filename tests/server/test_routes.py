@@ -68,7 +68,7 @@ async def another_tenant_gets_nothing(scene, example):
     for outsider in (scene.people["user"], scene.people["admin"]):
         reply = await outsider.within(scene.names["project"]).send(*scene.request(example))
         assert reply.status_code == 404, (example, reply.text)
-    if "{" in example.path.replace("{sku}", "").replace("{policy}", ""):
+    if "{" in example.path.replace("{sku}", "").replace("{policy}", "").replace("{new_name}", ""):
         reply = await scene.people["user"].send(*scene.request(example))
         assert reply.status_code == 404, (example, reply.text)
     elif example.method == "GET":
