@@ -53,8 +53,8 @@ async def test_broken_fences_fail_and_missing_ones_are_unavailable(gpus, monkeyp
     Path("/dev/net/tun").unlink()
     real = view.arguments
 
-    def leaky(host, spec, _granted, etc):
-        arguments = real(host, spec, ["/dev/nvidia0", "/dev/nvidia1"], etc)
+    def leaky(host, spec, _granted, *rest):
+        arguments = real(host, spec, ["/dev/nvidia0", "/dev/nvidia1"], *rest)
         return arguments.replace(b"--unshare-net\0", b"").replace(b"--ro-bind\0/usr\0", b"--bind\0/usr\0")
 
     monkeypatch.setattr(view, "arguments", leaky)

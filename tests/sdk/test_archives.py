@@ -59,10 +59,11 @@ def test_within_a_repository_its_rules_and_its_tracked_files_count(tmp_path):
     assert packed(tmp_path / "scratch") == {".gitignore", "yes"}
 
 
-def test_rules_that_git_would_silently_miss_stop_the_sending(tmp_path):
-    write(tmp_path, {".gitignore": ".env\r\n".encode("utf-16"), ".env": "secret"})
+@pytest.mark.parametrize("rules", [".env\r\n".encode("utf-16"), "*.log\r.env\r"])
+def test_rules_that_git_would_silently_miss_stop_the_sending(tmp_path, rules):
+    write(tmp_path, {".gitignore": rules, ".env": "secret"})
 
-    with pytest.raises(FileProblem, match="UTF-16"):
+    with pytest.raises(FileProblem, match="would miss"):
         packed(tmp_path)
 
 

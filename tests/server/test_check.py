@@ -11,6 +11,8 @@ DAMAGE = {
     "the ledger holds what meters posted": "UPDATE meters SET posted_micros = 7 WHERE running",
     "meters run for active allocations, and only for them": """
         UPDATE allocations SET status = 'released' WHERE status = 'active'""",
+    "meters run for volumes that are available, and only for them": """
+        UPDATE meters SET resource_type = 'volume' WHERE running""",
     "no slot is claimed twice": """
         ALTER TABLE claim_slots DROP CONSTRAINT one_claim_at_a_time;
         UPDATE claim_slots SET slot_id = (SELECT slot_id FROM claim_slots LIMIT 1)""",

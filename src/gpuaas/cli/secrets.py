@@ -27,6 +27,8 @@ def set_(context: typer.Context, name: Name, output: Output = Format.TABLE) -> N
     value = getpass.getpass("Value: ") if sys.stdin.isatty() else _piped()
     if not value:
         raise Problem("The value is empty. Nothing was changed.")
+    if "\n" not in value and value != value.strip():
+        note("The value begins or ends with a space, which is kept. If that is a slip, set it again.")
     with session() as client:
         show(client.secrets.set(name, value), output)
 
@@ -42,8 +44,8 @@ def _piped() -> str:
         text = "\0"
     if "\0" in text:
         raise Problem("The value is not text in UTF-8. Save it as that, or pipe it through base64.")
-    line = text.rstrip("\r\n")
-    return text if "\n" in line else line
+    line, _, rest = text.partition("\n")
+    return text if rest.strip() else line.rstrip("\r")
 
 
 @app.command("list")

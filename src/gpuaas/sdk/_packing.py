@@ -1,6 +1,7 @@
 """A folder as an archive to send. Git says which files belong in it, so ignore rules mean what they mean there."""
 
 import os
+import re
 import stat
 import subprocess
 import tarfile
@@ -11,6 +12,7 @@ from typing import IO
 
 from gpuaas.sdk._errors import FileProblem
 
+_UNREADABLE = re.compile(rb"\0|\A[^\n]*\r[^\r\n][^\n]*\Z")
 _LIST = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
 
 
@@ -40,9 +42,10 @@ def pack(folder: Path, archive: IO[bytes], limit_mib: int | None) -> dict[str, f
 def _files(folder: Path, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
     names = _listed(folder)
     for name in {".gitignore", *(name for name in names if name.endswith("/.gitignore"))}:
-        if (rules := folder / name).is_file() and b"\0" in rules.read_bytes():
+        if (rules := folder / name).is_file() and _UNREADABLE.search(rules.read_bytes()):
             raise FileProblem(
-                f"{prefix}{name} seems to be UTF-16, which git does not read. Save it as UTF-8."
+                f"{prefix}{name} is UTF-16, or has lines that end in CR alone, so git would miss its rules. "
+                f"Save it as UTF-8 with ordinary line ends."
             )
     for name in names:
         try:

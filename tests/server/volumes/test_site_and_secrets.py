@@ -15,9 +15,10 @@ async def everything_stored(cloud):
 async def test_a_secret_reaches_the_command_and_nothing_else(cloud, alice, new_agent, gpuaas, caplog, capfd):
     caplog.set_level(logging.INFO)
     await new_agent()
-    said = [await gpuaas("secrets", "set", "HF_TOKEN", "-o", "json", stdin=f"\ufeff{VALUE}\r\n")]
+    said = [await gpuaas("secrets", "set", "HF_TOKEN", "-o", "json", stdin=f"\ufeff{VALUE}\r\n \r\n")]
     await gpuaas("secrets", "set", "KEY", stdin="two\nlines\n")
     said.append(await gpuaas("secrets", "set", "OOPS", VALUE, code=1))
+    assert "space" in (await gpuaas("secrets", "set", "PASTED", stdin="token \n")).stderr
     said.append(await gpuaas("secrets", "list", "-o", "json"))
 
     script = 'printf "%s|%s" "$HF_TOKEN" "$KEY" | od -An -v -tx1'
