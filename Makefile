@@ -22,8 +22,8 @@ lint: .venv/.synced
 
 bench: .venv/.synced
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python bench/upload_memory.py
-	$(BIN)/python bench/beside_fastapi.py; first=$$?; $(BIN)/python bench/beside_slurm.py $(ARGS) && exit $$first
+	failed=0; for each in upload_memory.py beside_openssh.py beside_fastapi.py "beside_slurm.py $(ARGS)"; do \
+		$(BIN)/python bench/$$each || failed=1; done; exit $$failed
 
 openapi: .venv/.synced
 	$(BIN)/python -c 'import json; from gpuaas.server.api import openapi; print(json.dumps(openapi(), indent=1))' \

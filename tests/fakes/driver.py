@@ -41,6 +41,11 @@ class ScriptedWorkload:
         if self.obeys_stop:
             self.finish(143)
 
+    async def enter(self, *_):
+        raise OSError("it is scripted")
+
+    new_socket = enter
+
     async def clean(self):
         if self.leftover:
             raise CleanupFailed(self.leftover)

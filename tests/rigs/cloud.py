@@ -201,6 +201,8 @@ class Cloud:
         listeners = [
             self._running.enter_context(socket.create_server(("127.0.0.1", port))) for port in self.ports
         ]
+        # uvloop sets it in production. Without it, a reply in two writes waits 40 ms.
+        listeners[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.ports = [listener.getsockname()[1] for listener in listeners]
         self.url = f"http://127.0.0.1:{self.ports[0]}"
         serving = app.running(self.settings, app.ROLES, app.Listeners(*listeners), self.clock)

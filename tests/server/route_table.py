@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 
 from gpuaas.server import api
+from gpuaas.server.access import entry, terminals
 from gpuaas.server.kit.routing import PREFIX
+from gpuaas.wire.access_requests import TerminalRequest
 from tests.rigs.receivers import configure, dead_mail
 
 PASSWORD = "long enough"
@@ -91,6 +93,13 @@ EXAMPLES = [
     *_reads("viewer", "allocations", "allocations/{job}", "allocations/{job}/logs"),
     *_reads("viewer", *(f"billing/{path}" for path in ("balance", "usage", "usage/csv", "ledger"))),
     Example("POST", "allocations", "member", {"gpus": 1}),
+    Example("POST", "allocations/{job}/terminal-token", "member"),
+    *_reads("viewer", *(f"allocations/{{job}}/{path}" for path in ("terminals", "ports", "ports/{port}"))),
+    Example("DELETE", "allocations/{job}/terminals/{terminal}", "member"),
+    Example("PUT", "allocations/{job}/ports/{port}", "member", {"public": True}),
+    Example("POST", "allocations/{job}/ports/{port}/link", "member"),
+    *_reads("member", "ssh-hosts"),
+    *_reads("admin", *(f"admin/recordings{path}" for path in ("", "/{terminal}", "/{terminal}/download"))),
     Example("POST", "allocations/{job}/release", "member"),
     *_reads("viewer", "storage/list", "storage/usage", "storage/download?path={file}"),
     Example("PUT", "storage/upload?path=new", "member", {"any": "bytes"}),
@@ -200,7 +209,16 @@ class Scene:
             "mapping": admin.post("admin/group-mappings", {"group": "old", "org_id": org}),
         }
         self.names |= {name: (await making)["id"] for name, making in made.items()}
+        self.names |= {"port": 8000, "terminal": await self._terminal(cloud)}
         return self
+
+    async def _terminal(self, cloud):
+        """Only its record, since the scene's node runs nothing."""
+        member = self.people["member"]
+        entrant = entry.Entrant(member.user.id, (await member.items("tokens"))[0]["id"])
+        async with cloud.db.transaction() as tx:
+            target = await entry.find(tx, self.names["job"])
+            return (await terminals.begin(tx, entrant, target, TerminalRequest(), "")).terminal_id
 
     def request(self, example):
         body = example.body and {

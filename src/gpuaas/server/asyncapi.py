@@ -5,9 +5,10 @@ from typing import Any
 import msgspec
 
 from gpuaas import __version__
+from gpuaas.server.access import ssh_socket, terminal_socket
 from gpuaas.server.delivery import subjects
 from gpuaas.server.notifications import websocket
-from gpuaas.wire import events
+from gpuaas.wire import access, events
 from gpuaas.wire.delivery import Notification, NotificationFrame
 from gpuaas.wire.resources import Event
 
@@ -17,19 +18,46 @@ _WEBHOOK_HEADERS = {
     "webhook-timestamp": "When this try was sent, in seconds since 1970",
     "webhook-signature": "Standard Webhooks signatures, separated by spaces",
 }
+_SESSION_FRAMES = {
+    "session_ready": access.SessionReady,
+    "session_error": access.SessionError,
+    "session_closed": access.SessionClosed,
+    "resize": access.Resize,
+}
+_SESSIONS = {
+    "terminal": (["session_ready", "session_error", "session_closed", "data"], ["resize", "data"]),
+    "ssh": (["session_error", "data"], ["data"]),
+}
+"""What the server sends, and what it receives."""
 
 
 def asyncapi() -> Json:
     _, schemas = msgspec.json.schema_components(
-        [Event, Notification, NotificationFrame], ref_template="#/components/schemas/{name}"
+        [Event, Notification, NotificationFrame, *_SESSION_FRAMES.values()],
+        ref_template="#/components/schemas/{name}",
     )
     envelope = schemas.pop("Event")
     messages = {name: _event(envelope, name, kind) for name, kind in events.TYPES.items()}
     messages["notification"] = {"name": "notification", "payload": _ref("components/schemas/Notification")}
     messages["frame"] = {"name": "frame", "payload": _ref("components/schemas/NotificationFrame")}
+    for name, frame in _SESSION_FRAMES.items():
+        messages[name] = {"name": name, "payload": _ref(f"components/schemas/{frame.__name__}")}
+    messages["data"] = {
+        "name": "data",
+        "contentType": "application/octet-stream",
+        "summary": "A binary frame",
+    }
     channels = _channels()
     operations: Json = {name: {"action": "send", "channel": _ref(f"channels/{name}")} for name in channels}
     operations["webhook"]["bindings"] = {"http": {"method": "POST"}}
+    for name, (sent, received) in _SESSIONS.items():
+        for operation, action, names in ((name, "send", sent), (f"{name}Input", "receive", received)):
+            listed = [_ref(f"channels/{name}/messages/{each}") for each in names]
+            operations[operation] = {
+                "action": action,
+                "channel": _ref(f"channels/{name}"),
+                "messages": listed,
+            }
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "gpuaas", "version": __version__},
@@ -93,7 +121,21 @@ def _channels() -> Json:
             ["frame"],
             "Text frames. Pass a frame's `position` as `?after=` to resume.",
         ),
+        "terminal": _session(
+            "terminal",
+            terminal_socket.PATH,
+            "The subprotocol is a token from `POST allocations/{id}/terminal-token`.",
+        ),
+        "ssh": _session(
+            "ssh", ssh_socket.PATH, "One SSH connection. It takes `Authorization` and `X-Project-ID`."
+        ),
     }
+
+
+def _session(name: str, address: str, description: str) -> Json:
+    sent, received = _SESSIONS[name]
+    channel = _channel("websocket", address, [*sent, *received], description)
+    return {**channel, "parameters": {"id": {"description": "The allocation's id"}}}
 
 
 def _channel(server: str, address: str | None, messages: list[str], description: str) -> Json:

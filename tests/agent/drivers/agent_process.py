@@ -1,6 +1,7 @@
 """The driver in a process of its own, as the agent runs it. It answers one line of JSON with another."""
 
 import asyncio
+import contextlib
 import dataclasses
 import json
 import os
@@ -30,6 +31,17 @@ def die_after(steps):
     sys.setprofile(count)
 
 
+def said(visitor):
+    text = b""
+    # A terminal's end is an error.
+    with contextlib.suppress(OSError):
+        while data := os.read(visitor.fd, 65536):
+            text += data
+    for fd in filter(None, (visitor.fd, visitor.errors_fd)):
+        os.close(fd)
+    return text.decode().replace("\r", "")
+
+
 async def answer(driver, workloads, verb, workload_id, arguments):
     match verb:
         case "start":
@@ -45,6 +57,9 @@ async def answer(driver, workloads, verb, workload_id, arguments):
         case "recover":
             workloads |= {workload.id: workload for workload in await driver.recover()}
             return {workload.id: str(workload.output) for workload in await driver.recover()}
+        case "visit":
+            visitor = await workloads[workload_id].enter(arguments[0], {}, arguments[1])
+            return [await asyncio.to_thread(said, visitor), await visitor.exit_code]
         case "wait":
             return dataclasses.asdict(await workloads[workload_id].wait())
     result = getattr(workloads[workload_id], verb)

@@ -1,0 +1,76 @@
+"""`gpuaas shell`, on a terminal of its own."""
+
+import json
+import os
+import select
+import signal
+import termios
+
+
+class Keyboard:
+    def __init__(self, user, *words):
+        self.fd, self.inner = os.openpty()
+        termios.tcsetwinsize(self.fd, (30, 100))
+        self.modes, self.shown = termios.tcgetattr(self.fd), b""
+        self.process = user.popen(*words, **dict.fromkeys(("stdin", "stdout", "stderr"), self.inner))
+        self.sees(b"tenant@box")
+
+    def sees(self, text):
+        while text not in self.shown:
+            assert select.select([self.fd], [], [], 30)[0], self.shown
+            self.shown += os.read(self.fd, 65536)
+
+    def types(self, keys, then_sees):
+        os.write(self.fd, keys)
+        self.sees(then_sees)
+
+    def exit_code(self):
+        code = self.process.wait(30)
+        assert termios.tcgetattr(self.fd) == self.modes
+        os.close(self.fd)
+        os.close(self.inner)
+        return code
+
+
+def test_a_shell_is_recorded_resized_left_and_come_back_to(cloud, user):
+    keyboard = Keyboard(user, "shell", "box")
+    assert b"output is recorded" in keyboard.shown
+    keyboard.types(b"kept=$((6*7)); stty size\r", b"30 100")
+    termios.tcsetwinsize(keyboard.fd, (40, 120))
+    keyboard.process.send_signal(signal.SIGWINCH)
+    keyboard.types(b"until stty size | grep 120; do sleep 0.1; done; echo a$kept; cat\r", b"a42")
+    keyboard.types(b"\x03", b"^C")
+    keyboard.types(b"echo b$kept\r", b"b42")
+    keyboard.types(b"~.", b"The shell runs on")
+    assert keyboard.exit_code() == 0
+    [terminal] = user.json("terminals", "list", "box")
+
+    keyboard = Keyboard(user, "shell", "box", "--resume", terminal["id"])
+    keyboard.sees(b"b42")
+    keyboard.types(b"\x15echo c$kept; exit $kept\r", b"c42")
+    assert keyboard.exit_code() == 42
+    [recording] = cloud.json("admin", "recordings", "list", "--user", user.name)
+    cast = cloud.run("admin", "recordings", "download", recording["id"]).stdout
+    assert json.loads(cast.splitlines()[0])["width"] == 100 and "b42" in cast
+
+
+def test_a_shell_says_why_it_ended(user):
+    keyboard = Keyboard(user, "shell", "box")
+    user.run("terminals", "close", "box", user.json("terminals", "list", "box")[0]["id"])
+    keyboard.sees(b"The terminal was closed")
+    assert keyboard.exit_code() == 2
+    keyboard = Keyboard(user, "shell", "box")
+    user.run("allocations", "release", "box")
+    keyboard.sees(b"The allocation has ended")
+    assert keyboard.exit_code() == 5
+    assert "Start another" in user.run("shell", "box", code=5).stderr
+    user.run("shell", "nothing", code=4)
+
+
+def test_ports_are_shown_shared_and_taken_back(user):
+    url = user.json("ports", "show", "box", "8000")["url"]
+    assert user.run("ports", "open", "box", "8000").stdout.startswith(f"{url}/.gpuaas/enter?")
+    assert "Anyone with this URL" in user.run("ports", "share", "box", "8000").stderr
+    assert [port["url"] for port in user.json("ports", "list", "box")] == [url]
+    user.run("ports", "unshare", "box", "8000")
+    assert user.json("ports", "list", "box") == []
