@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpuaas.sdk._client import Client
-from gpuaas.sdk._errors import ApiError, GpuaasError, NotSignedIn, Unreachable
+from gpuaas.sdk._errors import ApiError, FileProblem, GpuaasError, NotSignedIn, Unreachable
 from gpuaas.wire.resources import (
     Allocation,
     AuditEntry,
@@ -35,7 +35,7 @@ from gpuaas.wire.resources import (
     User,
 )
 
-_LOADED_LATE = ("access", "delivery", "ssh_keys", "storage")
+_LOADED_LATE = ("access", "delivery", "ssh_keys", "storage", "volumes")
 
 if TYPE_CHECKING:
     from gpuaas.wire.access import Port, PortLink, Recording, SshHosts, Terminal, TerminalToken
@@ -48,6 +48,18 @@ if TYPE_CHECKING:
     )
     from gpuaas.wire.ssh_keys import SshKey
     from gpuaas.wire.storage import StorageEntry, StorageUsage
+    from gpuaas.wire.volumes import (
+        Fetched,
+        FileSystem,
+        FileSystemDetail,
+        HostMount,
+        HostMountDetail,
+        NodeFile,
+        PackedFolder,
+        Secret,
+        SiteUser,
+        Volume,
+    )
 else:
 
     def __getattr__(name: str) -> object:
@@ -71,8 +83,14 @@ __all__ = [
     "DeviceSignOn",
     "EffectivePolicy",
     "Event",
+    "Fetched",
+    "FileProblem",
+    "FileSystem",
+    "FileSystemDetail",
     "GpuaasError",
     "GroupMapping",
+    "HostMount",
+    "HostMountDetail",
     "Invitation",
     "LedgerEntry",
     "Member",
@@ -80,21 +98,25 @@ __all__ = [
     "NewToken",
     "Node",
     "NodeDetail",
+    "NodeFile",
     "NodeInvitation",
     "NotSignedIn",
     "Notification",
     "NotificationPreference",
     "Org",
+    "PackedFolder",
     "Policy",
     "Port",
     "PortLink",
     "Project",
     "ProviderKeys",
     "Recording",
+    "Secret",
     "ServiceAccount",
     "Session",
     "SignInMethods",
     "SignOnStart",
+    "SiteUser",
     "Sku",
     "SshHosts",
     "SshKey",
@@ -106,6 +128,7 @@ __all__ = [
     "Unreachable",
     "Usage",
     "User",
+    "Volume",
     "Webhook",
     "WebhookWithSecret",
 ]

@@ -15,6 +15,7 @@ from starlette.middleware import Middleware
 from gpuaas import __version__
 from gpuaas.server.access import routes as access_routes
 from gpuaas.server.allocations import routes as allocation_routes
+from gpuaas.server.allocations import run_file_routes
 from gpuaas.server.billing import routes as billing_routes
 from gpuaas.server.delivery import routes as delivery_routes
 from gpuaas.server.fleet import routes as fleet_routes
@@ -30,7 +31,7 @@ from gpuaas.server.kit.routing import Door, Lane
 from gpuaas.server.notifications import routes as notification_routes
 from gpuaas.server.notifications import websocket
 from gpuaas.server.policy import routes as policy_routes
-from gpuaas.server.storage import file_routes
+from gpuaas.server.storage import file_routes, secrets_routes, site_routes, volumes_routes
 from gpuaas.wire.resources import ErrorBody
 
 ROUTES = [
@@ -46,6 +47,13 @@ ROUTES = [
     record_routes.api,
     fleet_routes.admin,
     allocation_routes.admin,
+    run_file_routes.api,
+    run_file_routes.admin,
+    volumes_routes.api,
+    volumes_routes.admin,
+    site_routes.api,
+    site_routes.admin,
+    secrets_routes.api,
     billing_routes.admin,
     policy_routes.admin,
     record_routes.admin,

@@ -26,6 +26,10 @@ _CHECKS = {
         FROM (SELECT id FROM meters WHERE running AND resource_type = 'allocation') m
             FULL JOIN (SELECT id, attempt_id FROM allocations WHERE status = 'active') a ON a.attempt_id = m.id
         WHERE a.id IS NULL OR m.id IS NULL""",
+    "meters run for volumes that are available, and only for them": """
+        SELECT id FROM (SELECT id FROM meters WHERE running AND resource_type = 'volume') m
+            FULL JOIN (SELECT id FROM volumes WHERE status = 'available') v USING (id)
+        WHERE v.id IS NULL OR m.id IS NULL""",
     "storage usage equals the files": """
         SELECT project_id FROM storage_usage u LEFT JOIN storage_entries e USING (project_id) GROUP BY u.project_id
         HAVING (u.used_bytes, u.entries) <> (coalesce(sum(e.size_bytes), 0), count(e.path))""",
