@@ -12,6 +12,7 @@ run: .venv/.synced
 	@exec $(BIN)/gpuaas up $(ARGS)
 
 test: .venv/.synced
+	@$(UV) sync --frozen --quiet --group browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.synced

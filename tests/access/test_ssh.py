@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.rigs.components import require_programs
+from tests.rigs.components import require_programs, require_root
 from tests.rigs.processes import free_port, until
 
 RIGHTS = "grep -E '^(Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp):' /proc/self/status"
@@ -168,3 +168,18 @@ def test_keys_are_installed_whole_and_removing_one_ends_its_connections_and_no_o
     until(
         lambda: user.run("shell", "box", stdin="echo left=$(ls -A /dev/shm | wc -l)\n").stdout.count("left=0")
     )
+
+
+def test_a_mapped_users_shells_are_theirs_alone_and_run_as_their_account(cloud, user):
+    require_root()
+    ids = ("--uid", "43210", "--gid", "43211", "--group", "lab=43212", "--login", "ada")
+    cloud.run("admin", "site-users", "set", user.name, *ids)
+    user.run("allocations", "create", "--name", "mine")
+    expected = "uid=43210(ada) gid=43211(ada) groups=43211(ada),43212(lab) ada"
+    assert user.run("ssh", "mine", "echo $(id) $USER").stdout == f"{expected}\n"
+    assert expected in user.run("shell", "mine", stdin="echo $(id) $USER\n").stdout
+
+    project = user.json("allocations", "show", "mine")["project_id"]
+    cloud.run("admin", "projects", "members", "set", project, "admin", "admin")
+    for words in (("shell", "mine"), ("ports", "open", "mine", "80"), ("ssh-proxy", "mine")):
+        assert "only they can get in" in cloud.run(*words, env={"GPUAAS_PROJECT": project}, code=3).stderr

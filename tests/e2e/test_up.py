@@ -81,6 +81,12 @@ def test_an_ordinary_user_can_run_the_cloud(tmp_path):
         up = shell.up("--fake-gpus", "2")
         assert "Warning: sandboxes lack 'user'" in up.said()
         runs_and_bills_a_job(shell, up)
+        require_programs("ssh", "sshd")
+        shell.run("allocations", "create", "--name", "box")
+        for way in (("shell", "box"), ("ssh", "box", "-tt")):
+            assert "tenant@box 42" in shell.run(*way, stdin="echo $USER@$(hostname) $((6*7)); exit\n").stdout
+        shell.run("allocations", "release", "box")
+        shell.run("allocations", "wait", "box")
     finally:
         shell.close()
 

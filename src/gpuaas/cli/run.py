@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuaas.cli import allocations, arguments, node_files
+from gpuaas.cli import allocations, arguments, node_files, ssh_config
 from gpuaas.cli.output import note, pretence
 from gpuaas.cli.session import exit_code, session
 from gpuaas.sdk import Allocation, ApiError, Client, GpuaasError
@@ -80,6 +80,7 @@ def run(
         if detach and not interruptions:
             print(job.id)
             note(f"{job.name} is {job.status}. Follow it with `gpuaas logs -f {job.name}`.")
+            ssh_config.refresh(client)
             return
         job, code = _attend(client, job, interruptions)
         if fetch and job.started_at and not interruptions:

@@ -44,7 +44,7 @@ class Target:
 async def find(db: Reader, allocation_id: str) -> Target | None:
     row = await db.row(
         """SELECT a.id, a.name, a.org_id, a.project_id, a.principal_id AS created_by, a.node_id, a.status,
-               a.attempt_id AS workload_id, n.status AS node_status, false AS personal
+               a.attempt_id AS workload_id, n.status AS node_status, a.site_user IS NOT NULL AS personal
            FROM allocations a LEFT JOIN nodes n ON n.id = a.node_id WHERE a.id = $1""",
         allocation_id,
     )

@@ -52,9 +52,13 @@ def etc_files(host: Host, spec: WorkloadSpec, entry: CellEntry, account: Account
     address = firewall.SANDBOX_ADDRESS if host.slirp4netns else "127.0.1.1"
     members = "".join(f"{group}:x:{gid}:{account.name}\n" for gid, group in account.groups.items())
     own_group = "" if entry.gid in account.groups else f"{account.name}:x:{entry.gid}:\n"
+    # SSH signs in to every workload under one name. Of two for one uid, programs show the first.
+    logins = "".join(
+        f"{login}:x:{entry.uid}:{entry.gid}::{account.home}:{login_shell}\n"
+        for login in dict.fromkeys((account.name, users.NAME))
+    )
     own = {
-        "passwd": "root:x:0:0::/root:/bin/false\n"
-        f"{account.name}:x:{entry.uid}:{entry.gid}::{account.home}:{login_shell}\n"
+        "passwd": f"root:x:0:0::/root:/bin/false\n{logins}"
         f"nobody:x:{_OVERFLOW_ID}:{_OVERFLOW_ID}::/:/bin/false\n",
         "group": f"root:x:0:\n{own_group}nogroup:x:{_OVERFLOW_ID}:\n{members}",
         "hosts": f"127.0.0.1 localhost\n::1 localhost\n{address} {name}\n{_named_hosts()}",
