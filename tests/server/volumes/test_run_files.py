@@ -7,7 +7,7 @@ import tarfile
 from gpuaas.server.allocations import jobs, kept_homes
 from gpuaas.server.storage import sent_folders
 from tests.rigs.cloud import until
-from tests.rigs.tenants_files import archive, at, fetched, finish
+from tests.rigs.tenants_files import archive, at, fetched, finish, left_a_home
 
 
 async def send(api, content):
@@ -49,6 +49,15 @@ async def test_the_home_of_a_crashed_or_stopped_run_is_kept_for_its_days(cloud, 
     assert (await finish(alice, "touch file"))["files_kept_until"] is None
     assert list((agent.folder / "homes").iterdir()) == []
     await alice.refused(400, "validation_error", "POST", "allocations", {"must_keep_home": True})
+
+
+async def test_anothers_home_is_for_the_projects_admins(cloud, alice, node):
+    owner = f"allocations/{(await left_a_home(alice, node))['id']}"
+    member = await cloud.new_member("bob", "member")
+
+    for method, route in (("GET", "files"), ("GET", "files/archive"), ("DELETE", "files")):
+        await member.refused(403, "insufficient_permissions", method, f"{owner}/{route}")
+    assert await fetched(await cloud.new_member("carol", "admin"), owner) == {"one": b"", "two": b""}
 
 
 async def test_a_home_is_kept_when_its_workload_ends_with_no_agent_there(cloud, alice, new_agent):

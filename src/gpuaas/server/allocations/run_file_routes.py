@@ -24,12 +24,16 @@ async def send_folder(db: Database, caller: Caller, upload: Upload) -> SentFolde
 
 
 async def _readable(db: Reader, caller: Caller, reference: str) -> Allocation:
+    """By those who could have opened a shell in it."""
     allocation = await views.get(db, reference, caller.project_id)
-    if allocation.site_user and allocation.created_by != caller.principal_id:
+    if allocation.created_by == caller.principal_id:
+        return allocation
+    if allocation.site_user:
         raise Forbidden(
             "insufficient_permissions",
             f"{allocation.name} ran as the site's account {allocation.site_user}. Ask its creator for the files.",
         )
+    require(caller, Access.MANAGER, "allocations:read")
     return allocation
 
 
