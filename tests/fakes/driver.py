@@ -25,9 +25,9 @@ class ScriptedWorkload:
         with self.output.open("ab") as file:
             file.write(data)
 
-    def finish(self, code=0):
+    def finish(self, code=0, ran_seconds=None):
         if self.exit is None:
-            self.exit = Exit(code, self.age_seconds())
+            self.exit = Exit(code, ran_seconds or self.age_seconds())
             self._ended.set()
 
     def age_seconds(self):

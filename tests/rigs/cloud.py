@@ -15,10 +15,10 @@ import httpx
 from gpuaas.agent import identity
 from gpuaas.agent.node import Agent
 from gpuaas.server import app
-from gpuaas.server.allocations import jobs
+from gpuaas.server.allocations import faults, jobs, running_out
 from gpuaas.server.check import check
 from gpuaas.server.identity import tokens, users
-from gpuaas.server.kit import sealing
+from gpuaas.server.kit import audit, sealing
 from gpuaas.server.kit.clock import Clock
 from gpuaas.server.kit.settings import Settings
 from gpuaas.wire.hardware import Gpu, Inventory
@@ -224,6 +224,9 @@ class Cloud:
         other.db = await self._replicas.enter_async_context(serving)
         return other
 
+    async def stop_replicas(self):
+        await self._replicas.aclose()
+
     async def stop(self):
         await self._running.aclose()
 
@@ -283,8 +286,25 @@ class Cloud:
     async def pass_time(self, **interval):
         """Move the clock, and run the sweeps that would have run meanwhile."""
         self.clock.advance(**interval)
-        for sweep in (jobs.meet_deadlines, jobs.give_up_lost_nodes, jobs.close_billing_window):
+        for sweep in (
+            audit.add_partitions,
+            faults.follow_nodes,
+            jobs.meet_deadlines,
+            jobs.give_up_lost_nodes,
+            jobs.close_billing_window,
+        ):
             await sweep(self.db)
+
+    async def jump_to(self, time):
+        self.clock.time = time
+        await audit.add_partitions(self.db)
+
+    async def live_through(self, **interval):
+        """Let time pass with every node that is online heard from at its end, and then watch the money."""
+        await self.pass_time(**interval)
+        heard = "UPDATE nodes SET last_seen_at = $1, generation = greatest(generation, 2) WHERE offline_since IS NULL"
+        await self.db.pool.execute(heard, self.clock.now())
+        await running_out.watch_money(self.db)
 
     async def free_gpus(self):
         return sum(node["free_gpus"] for node in await self.admin.items("nodes"))

@@ -6,7 +6,10 @@ from ipaddress import ip_network
 
 from gpuaas.server import api
 from gpuaas.server.access import entry, terminals
+from gpuaas.server.billing import statements
+from gpuaas.server.kit.ids import new_id
 from gpuaas.server.kit.routing import PREFIX
+from gpuaas.server.payments import payments
 from gpuaas.wire.access_requests import TerminalRequest
 from tests.rigs.receivers import configure, dead_mail
 from tests.rigs.tenants_files import left_a_home
@@ -94,6 +97,33 @@ EXAMPLES = [
     *_reads("viewer", "skus", "skus/{sku}", "nodes", "availability", "policies"),
     *_reads("viewer", "allocations", "allocations/{job}", "allocations/{job}/logs"),
     *_reads("viewer", *(f"billing/{path}" for path in ("balance", "usage", "usage/csv", "ledger"))),
+    *_reads("viewer", *(f"billing/{path}" for path in ("forecast", "warnings", "terms", "grants", "holds"))),
+    *_reads("viewer", *(f"billing/{path}" for path in ("report", "report/csv", "usage/focus", "statements"))),
+    *_reads("viewer", "billing/statements/{statement}", "billing/statements/{statement}/html", "budgets"),
+    Example("POST", "budgets", "manager", {"amount": "500"}),
+    Example("PATCH", "budgets/{budget}", "manager", {"amount": "600"}),
+    Example("DELETE", "budgets/{budget}", "manager"),
+    Example("POST", "admin/budgets", "admin", {"amount": "500", "project_id": "{project}"}),
+    Example("PATCH", "admin/budgets/{other_budget}", "admin", {"amount": "600"}),
+    Example("DELETE", "admin/budgets/{other_budget}", "admin"),
+    Example("POST", "payments/checkout-session", "manager", {"amount": "10"}, elsewhere=True),
+    Example("POST", "payments/customer-portal-session", "manager", elsewhere=True),
+    Example("POST", "payments/webhook", "anyone", elsewhere=True),
+    *_reads("anyone", "auth/payment-done"),
+    *_reads("viewer", "payments/sessions", "payments/sessions/{payment}", "payments/refunds"),
+    *_reads("admin", "admin/budgets", "admin/payments/sessions", "admin/payments/refunds"),
+    *_reads(
+        "admin", *(f"admin/billing/{path}" for path in ("report", "report/csv", "usage/focus", "revenue"))
+    ),
+    *_reads("admin", *(f"admin/orgs/{{org}}/{path}" for path in ("ledger", "grants", "terms", "statements"))),
+    *_reads(
+        "admin", "admin/orgs/{org}/statements/{statement}", "admin/orgs/{org}/statements/{statement}/html"
+    ),
+    Example("PATCH", "admin/orgs/{org}/terms", "admin", {"credit_limit": "1"}),
+    Example("POST", "admin/orgs/{org}/grants", "admin", CREDIT),
+    Example("POST", "admin/orgs/{org}/corrections", "admin", CREDIT | {"entry_id": "{credit}"}),
+    Example("POST", "admin/orgs/{org}/refunds", "admin", CREDIT),
+    Example("POST", "admin/users/{payer}/refunds", "admin", CREDIT),
     Example("POST", "allocations", "member", {"gpus": 1}),
     Example("POST", "sent-folders", "member", elsewhere=True),
     *_reads("member", "allocations/{ended_job}/files", "allocations/{ended_job}/files/archive"),
@@ -190,6 +220,7 @@ class Scene:
         org, project = alice.user.personal_org_id, alice.user.default_project_id
         node = await cloud.add_node()
         await cloud.add_node("spare", cards=0)
+        money = await self._money(cloud)
         roles = {"viewer": "viewer", "member": "member", "manager": "admin"}
         self.people = {who: await cloud.new_member(who, role, org=org) for who, role in roles.items()}
         self.people |= {"user": await cloud.new_user("tenant"), "admin": admin}
@@ -237,8 +268,29 @@ class Scene:
             "mapping": admin.post("admin/group-mappings", {"group": "old", "org_id": org}),
         }
         self.names |= {name: (await making)["id"] for name, making in made.items()}
-        self.names |= {"port": 8000, "terminal": await self._terminal(cloud)}
+        self.names |= money | {"port": 8000, "terminal": await self._terminal(cloud)}
         return self
+
+    async def _money(self, cloud):
+        """A payment that is too old to go back to its card, on a statement that is closed."""
+        alice, payment_id = cloud.alice, new_id()
+        async with cloud.db.transaction() as tx:
+            tx.write(
+                """INSERT INTO payments (id, org_id, principal_id, request_key, amount_micros, status, created_at)
+                   VALUES ($1, $2, $3, '', 10000000, 'initiated', $4)""",
+                *(payment_id, alice.user.personal_org_id, alice.user.id, tx.now()),
+            )
+            payments.move(tx, await payments.lock(tx, "id", payment_id), "credited")
+        await cloud.live_through(days=32)
+        await statements.close_months(cloud.db)
+        return {
+            "payer": "alice",
+            "payment": payment_id,
+            "credit": (await alice.items("billing/ledger"))[-1]["id"],
+            "statement": (await alice.items("billing/statements"))[0]["id"],
+            "budget": (await alice.post("budgets", {"amount": "500", "period": "total"}))["id"],
+            "other_budget": (await alice.post("budgets", {"amount": "500", "whole_org": True}))["id"],
+        }
 
     async def _terminal(self, cloud):
         """Only its record, since the scene's node runs nothing."""

@@ -36,6 +36,10 @@ Secrets = Annotated[
     list[str] | None,
     typer.Option("--secret", metavar="NAME", help="A project secret, as a variable. Can be repeated."),
 ]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="KEY=VALUE", help="For `gpuaas billing report`. Can be repeated."),
+]
 Status = Annotated[str | None, typer.Option(help="One state, or several separated by commas.")]
 Timeout = Annotated[
     int | None, typer.Option(parser=arguments.seconds, metavar="TIME", help="Give up after this long.")
@@ -78,6 +82,7 @@ def create(
     name: Name = None,
     duration: Duration = None,
     env: Env = None,
+    labels: Labels = None,
     volumes: Volumes = None,
     secrets: Secrets = None,
     queue: Annotated[
@@ -95,6 +100,7 @@ def create(
             env=arguments.variables(env),
             duration=duration,
             queue=queue,
+            labels=arguments.labels(labels),
             volumes=volumes or (),
             secrets=secrets or (),
         )

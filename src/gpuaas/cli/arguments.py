@@ -31,9 +31,26 @@ def seconds(text: str) -> int:
 
 
 def amount(text: str) -> Decimal:
-    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text.strip()):
-        raise typer.BadParameter(f"'{text}' is not an amount. Use digits and a decimal point, as in 1250.50.")
+    text = text.strip()
+    if re.fullmatch(r"[0-9]{1,3},[0-9]{3}", text):
+        raise typer.BadParameter(
+            f"'{text}' is ambiguous: the comma may group thousands or mark decimals. "
+            f"Write {text.replace(',', '')} or {text.replace(',', '.')}."
+        )
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        fault = (
+            "cannot be negative"
+            if text.startswith("-")
+            else "has only digits and a decimal point, as in 1250.50"
+        )
+        raise typer.BadParameter(f"'{text}' is not an amount. One {fault}.")
     return Decimal(text)
+
+
+def month(text: str) -> str:
+    if match := re.fullmatch(r"\s*(\d{4})[-/.](0?[1-9]|1[0-2])\s*", text):
+        return f"{match[1]}-{int(match[2]):02}"
+    raise typer.BadParameter(f"'{text}' is not a month. Write 2027-01.")
 
 
 def moment(text: str) -> datetime:

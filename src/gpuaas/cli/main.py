@@ -22,6 +22,7 @@ _COMMANDS = {
     **dict.fromkeys(("ssh", "ssh-config"), "ssh"),
     "ssh-proxy": "ssh_proxy",
     "ports": "ports",
+    "budgets": "budgets",
     "ssh-keys": "ssh_keys",
     "storage": "storage",
     **{name: name for name in ("admin", "agent", "db")},

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NO_EXIT_CODE = 2
+_FIRST_WARNINGS_SECONDS, _WARNINGS_SECONDS = 1, 30
 _ANSWER_SECONDS, _WINDING_UP_SECONDS = 3, 20
 
 
@@ -33,6 +35,7 @@ def run(
     duration: allocations.Duration = None,
     name: allocations.Name = None,
     env: allocations.Env = None,
+    labels: allocations.Labels = None,
     volumes: allocations.Volumes = None,
     secrets: allocations.Secrets = None,
     send: Annotated[
@@ -71,6 +74,7 @@ def run(
             env=variables,
             duration=duration,
             queue=not no_queue,
+            labels=arguments.labels(labels),
             volumes=volumes or (),
             secrets=secrets or (),
             sent_folder_id=sent.id if sent else None,
@@ -156,6 +160,9 @@ class _Interruptions(list[int]):
 def _attend(client: Client, job: Allocation, interruptions: list[int]) -> tuple[Allocation, int]:
     if job.status == "requested":
         note(f"{job.name}: {job.reason} Ctrl-C gives up.")
+    ended = threading.Event()
+    if job.hourly_price:
+        threading.Thread(target=_pass_on_warnings, args=(client, ended), daemon=True).start()
     try:
         _write(client.allocations.follow(job.id))
     except OSError as error:
@@ -164,6 +171,7 @@ def _attend(client: Client, job: Allocation, interruptions: list[int]) -> tuple[
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         interruptions.append(signal.SIGPIPE)
+    ended.set()
     job = client.allocations.wait(job.id)
     if job.reason and not interruptions:
         note(f"{job.name}: {job.reason}")
@@ -171,6 +179,20 @@ def _attend(client: Client, job: Allocation, interruptions: list[int]) -> tuple[
     if interruptions:
         return job, 128 + interruptions[0]
     return job, _NO_EXIT_CODE if job.exit_code is None else job.exit_code
+
+
+def _pass_on_warnings(client: Client, ended: threading.Event) -> None:
+    """Each once, while it holds. A token that may not read billing goes without."""
+    told: set[tuple[str, str]] = set()
+    pause = _FIRST_WARNINGS_SECONDS
+    while not ended.wait(pause):
+        pause = min(2 * pause, _WARNINGS_SECONDS)
+        with suppress(GpuaasError):
+            current = {(each.type, each.subject): each.message for each in client.billing.warnings()}
+            for key, message in current.items():
+                if key not in told and not ended.is_set():
+                    note(f"Warning: {message}")
+            told = set(current)
 
 
 def _release(client: Client, job: Allocation) -> None:

@@ -12,6 +12,7 @@ from gpuaas.wire import resources as r
 
 if TYPE_CHECKING:
     from gpuaas.sdk._access import Recordings
+    from gpuaas.sdk._billing import AdminBilling
     from gpuaas.sdk._site import AllVolumes, FileSystems, HostMounts, SiteUsers
     from gpuaas.sdk._webhooks import DeadLetters
 
@@ -260,6 +261,12 @@ class Admin(Area):
         from gpuaas.sdk._site import SiteUsers
 
         return SiteUsers(self._http)
+
+    @cached_property
+    def billing(self) -> "AdminBilling":
+        from gpuaas.sdk._billing import AdminBilling
+
+        return AdminBilling(self._http)
 
     def events(self) -> Iterator[r.Event]:
         """Oldest first."""

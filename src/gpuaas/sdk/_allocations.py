@@ -38,6 +38,7 @@ class Allocations(Area):
         secrets: Sequence[str] = (),
         sent_folder_id: str | None = None,
         must_keep_home: bool = False,
+        labels: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
     ) -> Allocation:
         """Returns as soon as it is accepted. Without a command, it is held until released.
@@ -51,6 +52,7 @@ class Allocations(Area):
             "secrets": [*secrets],
             "sent_folder_id": sent_folder_id,
             "must_keep_home": must_keep_home,
+            "labels": dict(labels or {}),
         }
         body |= {name: value for name, value in extras.items() if value}
         return self._http.change(Allocation, "POST", "allocations", body, idempotency_key)

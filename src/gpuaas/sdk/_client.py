@@ -12,6 +12,7 @@ from gpuaas.sdk._transport import Transport
 
 if TYPE_CHECKING:
     from gpuaas.sdk._access import Ports, Ssh, Terminals
+    from gpuaas.sdk._billing import Billing
     from gpuaas.sdk._live import Events, Notifications
     from gpuaas.sdk._run_files import RunFiles
     from gpuaas.sdk._secrets import Secrets
@@ -57,7 +58,6 @@ class Client:
         self.policies = _tenant.Policies(http)
         self.audit_logs = _tenant.AuditLogs(http, "audit-logs")
         self.catalog = _tenant.Catalog(http)
-        self.billing = _tenant.Billing(http)
         self.admin = Admin(http)
 
     # Loaded on first use: their types would add milliseconds to the start of every command.
@@ -126,6 +126,12 @@ class Client:
         from gpuaas.sdk._access import Ports
 
         return Ports(self._http)
+
+    @cached_property
+    def billing(self) -> "Billing":
+        from gpuaas.sdk._billing import Billing
+
+        return Billing(self._http)
 
     def close(self) -> None:
         self._http.close()

@@ -59,15 +59,3 @@ class Catalog(Area):
 
     def nodes(self) -> Iterator[r.Node]:
         return self._http.items(r.Node, "nodes")
-
-
-class Billing(Area):
-    def balance(self) -> r.Balance:
-        return self._http.get(r.Balance, "billing/balance")
-
-    def usage(self, *, since: datetime | None = None, until: datetime | None = None) -> Iterator[r.Usage]:
-        """The project's meters that started in that time, newest first. A time without a zone is UTC."""
-        return self._http.items(r.Usage, "billing/usage", since=since, until=until)
-
-    def ledger(self) -> Iterator[r.LedgerEntry]:
-        return self._http.items(r.LedgerEntry, "billing/ledger")

@@ -30,6 +30,7 @@ from gpuaas.server.kit.jobs import Loops
 from gpuaas.server.kit.routing import Door, Lane
 from gpuaas.server.notifications import routes as notification_routes
 from gpuaas.server.notifications import websocket
+from gpuaas.server.payments import routes as payment_routes
 from gpuaas.server.policy import routes as policy_routes
 from gpuaas.server.storage import file_routes, secrets_routes, site_routes, volumes_routes
 from gpuaas.wire.resources import ErrorBody
@@ -41,7 +42,8 @@ ROUTES = [
     allocation_routes.api,
     access_routes.api,
     access_routes.admin,
-    billing_routes.api,
+    *billing_routes.ROUTES,
+    *payment_routes.ROUTES,
     file_routes.api,
     policy_routes.api,
     record_routes.api,
@@ -54,7 +56,6 @@ ROUTES = [
     site_routes.api,
     site_routes.admin,
     secrets_routes.api,
-    billing_routes.admin,
     policy_routes.admin,
     record_routes.admin,
     delivery_routes.api,

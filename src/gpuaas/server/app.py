@@ -13,10 +13,10 @@ from pydantic import ValidationError
 from gpuaas.server.access import host_keys, recordings, terminals, tickets
 from gpuaas.server.access import routes as access_routes
 from gpuaas.server.access.proxy.front import AppProxy
+from gpuaas.server.allocations import faults, kept_homes, lifecycle, output, queue, reports, running_out
 from gpuaas.server.allocations import jobs as allocation_jobs
-from gpuaas.server.allocations import kept_homes, lifecycle, output, queue, reports
 from gpuaas.server.api import build_api
-from gpuaas.server.billing import ledger
+from gpuaas.server.billing import ledger, statements
 from gpuaas.server.delivery import courier, fan_out
 from gpuaas.server.delivery import metrics as delivery_metrics
 from gpuaas.server.delivery import queue as deliveries
@@ -35,6 +35,7 @@ from gpuaas.server.kit.routing import Door
 from gpuaas.server.kit.sealing import Keyring
 from gpuaas.server.kit.settings import Settings
 from gpuaas.server.notifications import inbox, rules
+from gpuaas.server.payments import reconciling, refunds
 from gpuaas.server.policy import limits, retention
 from gpuaas.server.policy.values import PolicyCache
 from gpuaas.server.storage import orphans, sent_folders, volumes_files
@@ -45,12 +46,14 @@ ROLES = ("api", "gateway", "worker")
 _FLEET_HOOKS = FleetHooks(
     capacity_changed=queue.nudge,
     node_retiring=reports.node_retiring,
+    gpu_failed=faults.note_gpu_fault,
     workloads=reports.apply,
     output=output.store,
     recorded=recordings.store,
     full_report=reports.full_report,
 )
 _JOBS = [
+    Job(refunds.SEND_JOB, reconciling.send_refund),
     Job(lifecycle.DISPATCH_JOB, queue.dispatch_now),
     Job(lifecycle.DEADLINE_JOB, allocation_jobs.meet_deadline),
     Job(lifecycle.SEND_FOLDER_JOB, allocation_jobs.send_folder),
@@ -65,6 +68,10 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(allocation_jobs.meet_deadlines, 5, after_seconds=patience),
         Sweep(allocation_jobs.give_up_lost_nodes, 60, after_seconds=patience),
         Sweep(allocation_jobs.close_billing_window, 1),
+        Sweep(running_out.watch_money, 1),
+        Sweep(faults.credit_ended, 5),
+        Sweep(statements.close_months, 600, after_seconds=60),
+        *([Sweep(reconciling.ask_stripe, 15, after_seconds=1)] if process.settings.stripe_secret_key else []),
         Sweep(queue.dispatch_now, 5),
         Sweep(allocation_jobs.send_folders_again, 10, after_seconds=patience),
         Sweep(sent_folders.forget_spent, 30, after_seconds=patience),

@@ -15,12 +15,39 @@ _CHECKS = {
         WHERE a.org_id IS NOT NULL GROUP BY a.id HAVING a.balance_micros <> coalesce(sum(e.amount_micros), 0)""",
     "meters equal their segments": """
         SELECT id FROM meters m WHERE amount_micros <> meter_amount(id, accrued_at)
-            OR running <> EXISTS (SELECT FROM meter_segments WHERE meter_id = m.id AND ended_at IS NULL)""",
+            OR (running AND NOT paused)
+                <> EXISTS (SELECT FROM meter_segments WHERE meter_id = m.id AND ended_at IS NULL)""",
     "the ledger holds what meters posted": """
-        SELECT m.id FROM meters m LEFT JOIN ledger_transactions t ON t.meter_id = m.id
+        SELECT m.id FROM meters m
+            LEFT JOIN ledger_transactions t ON t.meter_id = m.id AND t.kind <> 'fault_credit'
             LEFT JOIN (ledger_entries e JOIN accounts a ON a.id = e.account_id AND a.org_id IS NOT NULL)
             ON e.transaction_id = t.id
         GROUP BY m.id HAVING m.posted_micros <> -coalesce(sum(e.amount_micros), 0)""",
+    "grants, holds and card money equal their accounts": """
+        SELECT org_id FROM (
+            SELECT org_id, CASE kind WHEN 'grant' THEN balance_micros ELSE 0 END AS granted,
+                CASE kind WHEN 'held' THEN balance_micros ELSE 0 END AS held,
+                CASE kind WHEN 'grant' THEN 0 ELSE balance_micros END AS own, 0 AS paid
+            FROM accounts WHERE org_id IS NOT NULL
+            UNION ALL SELECT org_id, -left_micros, 0, 0, 0 FROM lots WHERE kind = 'grant'
+            UNION ALL SELECT org_id, 0, 0, 0, left_micros FROM lots WHERE kind = 'payment'
+            UNION ALL SELECT org_id, 0, -left_micros, 0, 0 FROM holds) parts
+        GROUP BY org_id HAVING sum(granted) <> 0 OR sum(held) <> 0 OR sum(paid) > greatest(0, sum(own))""",
+    "budgets count what meters posted": """
+        SELECT org_id FROM (SELECT org_id, micros FROM spending
+                            UNION ALL SELECT org_id, -posted_micros FROM meters) parts
+        GROUP BY org_id HAVING sum(micros) <> 0""",
+    "each credited payment is in the ledger once": """
+        SELECT coalesce(p.id, l.id) FROM (SELECT * FROM payments WHERE status = 'credited') p
+            FULL JOIN (SELECT * FROM lots WHERE kind = 'payment') l USING (id)
+        WHERE p.amount_micros IS DISTINCT FROM (
+            SELECT e.amount_micros FROM ledger_entries e JOIN accounts a ON a.id = e.account_id
+            WHERE e.transaction_id = l.transaction_id AND a.org_id IS NOT NULL)""",
+    "statements equal their months of the ledger": """
+        SELECT s.id FROM statements s WHERE (document ->> 'total')::numeric * 1000000 <> (
+            SELECT sum(e.amount_micros) FROM ledger_transactions t JOIN ledger_entries e ON e.transaction_id = t.id
+                JOIN accounts a ON a.id = e.account_id AND a.org_id IS NOT NULL
+            WHERE t.org_id = s.org_id AND t.month = s.month)""",
     "meters run for active allocations, and only for them": """
         SELECT coalesce(a.id, m.id)
         FROM (SELECT id FROM meters WHERE running AND resource_type = 'allocation') m

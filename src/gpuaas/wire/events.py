@@ -18,6 +18,14 @@ def _allocation(summary: str) -> EventType:
     return EventType(summary, "allocation", {"name": str, "node_id": str | None, "reason_code": str | None})
 
 
+def _budget(summary: str) -> EventType:
+    return EventType(summary, "budget", {"member_id": str | None, "message": str})
+
+
+def _payment(summary: str) -> EventType:
+    return EventType(summary, "payment", {"amount": str, "reason": str})
+
+
 def _node(summary: str, **data: object) -> EventType:
     return EventType(summary, "node", data, for_tenants=False)
 
@@ -35,6 +43,26 @@ TYPES = {
     "provisioning.release_failed": _allocation("A node could not prove its clean-up"),
     "provisioning.force_release_requested": _allocation("Staff, or an empty balance, ended an allocation"),
     "billing.balance_depleted": EventType("An org's money ran out while it had work running", "org"),
+    "billing.low_balance_warning": EventType(
+        "An org's money fell below the threshold", "org", {"available": str, "threshold": str}
+    ),
+    "billing.auto_release_pending": EventType("An org's work will soon be stopped", "org", {"stop_at": str}),
+    "billing.auto_release_cancelled": EventType("The stop that was announced is off", "org"),
+    "billing.budget_warning": _budget("A budget's warning level was reached"),
+    "billing.budget_exceeded": _budget("A budget is used up"),
+    "billing.grant_expired": EventType("What was left of a grant expired", "org", {"amount": str}),
+    "billing.fault_credited": EventType(
+        "An allocation was credited for a fault of the cloud",
+        "allocation",
+        {"name": str, "amount": str, "cause": str},
+    ),
+    "statements.closed": EventType("A month's statement is ready", "statement", {"month": str}),
+    "payments.failed": _payment("A delayed payment did not come through"),
+    "payments.reconcile_failed": _payment("A payment differs from what was asked, and was not credited"),
+    "payments.refunded": _payment("A refund was taken from the balance, or kept as credit"),
+    "payments.refund_failed": _payment("A refund failed, and is back in the balance"),
+    "payments.disputed": _payment("A payment is disputed, and was taken from the balance"),
+    "payments.dispute_reversed": _payment("A disputed payment is back in the balance"),
     "payments.balance_credited": EventType("An org was credited", "org", {"amount": str}),
     "members.changed": EventType("A user got a role in an org or a project", "user", {"role": str}),
     "members.removed": EventType("A user left an org or a project", "user", {"role": str | None}),

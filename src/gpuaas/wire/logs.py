@@ -13,6 +13,7 @@ import structlog
 _SECRET_KEY = re.compile(r"password|secret|token$|authorization|cookie|private|^env$", re.IGNORECASE)
 _SECRET_TEXT = re.compile(
     r"\bgpu[tjrie]_[\w-]{20,}"  # our API, join, refresh, invitation and entry tokens
+    r"|\b[sr]k_(?:live|test)_\w+"
     r"|\bwhsec_[\w+/=]{20,}"
     r"|(?<=bearer )[\w.~+/=-]{16,}"
     r"|(?<=password=)[^\s&]+"

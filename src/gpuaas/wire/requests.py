@@ -81,6 +81,7 @@ Scope = Literal[
     "allocations:write",
     "audit:read",
     "billing:read",
+    "billing:write",
     "catalog:read",
     "events:read",
     "metrics:read",
@@ -273,6 +274,7 @@ class AllocationRequest(Body):
     env: dict[Variable, Word] | None = Field(None, max_length=1000, exclude=True)
     duration: Seconds | None = None
     queue: bool = False
+    labels: Labels = Field({}, description="Usage can be grouped by them.")
     volumes: list[VolumeRequest] = Field([], max_length=32)
     secrets: list[Variable] = Field([], max_length=200, description="The project's, each as a variable.")
     sent_folder_id: Id | None = Field(None, description="It is unpacked where the command starts.")

@@ -296,6 +296,7 @@ class Allocation:
     """Each path, with the name of the volume that is mounted there."""
     site_user: str | None = None
     """The site's account that it runs as, if its creator is mapped to one."""
+    labels: dict[str, str] = field(default_factory=dict)
     node_id: str | None
     gpu_ids: list[str]
     simulated: bool
@@ -356,6 +357,7 @@ class LedgerEntry:
     resource_id: str | None
     corrects_id: str | None
     created_at: datetime
+    details: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

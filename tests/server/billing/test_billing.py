@@ -7,13 +7,10 @@ from decimal import Decimal
 import asyncpg
 import pytest
 
-from gpuaas.server.allocations import jobs
+from gpuaas.server.allocations import running_out
 from gpuaas.server.billing import meters
 from tests.rigs.cloud import until
-
-
-async def ledger(api):
-    return [(entry["kind"], entry["amount"]) for entry in reversed(await api.items("billing/ledger"))]
+from tests.rigs.money import ledger
 
 
 async def test_one_top_up_sent_20_times_and_again_after_a_restart_is_credited_once(cloud, admin):
@@ -63,23 +60,24 @@ async def test_an_hour_costs_the_same_in_any_number_of_steps(cloud, node, admin,
     assert await ledger(alice) == [("credit", "100.00"), ("charge", "-0.25")]
 
 
-@pytest.mark.parametrize("past_midnight", [False, True])
-async def test_a_stop_heard_of_14_hours_late_is_charged_to_the_stop(cloud, node, admin, alice, past_midnight):
+@pytest.mark.parametrize("away", ["the node", "only the report"])
+async def test_a_stop_heard_of_14_hours_late_is_charged_to_the_stop(cloud, node, admin, alice, away):
     await admin.ok("PATCH", "admin/skus/gpu", {"hourly_price": "2.00"})
-    cloud.clock.advance(hours=10 if past_midnight else 0)
+    cloud.clock.advance(hours=10)
     job = await alice.allocate(command=["work"])
-    await node.disconnect()
-    await cloud.pass_time(minutes=30)
-    node.workload(job).finish()
-    await cloud.pass_time(hours=14)
-    await until(alice.balance, Decimal("71.00"))
-    await until(lambda: cloud.db.value("SELECT count(*) FROM ledger_transactions"), 1 + past_midnight)
-    await node.connect()
+    if away == "the node":
+        await node.disconnect()
+    await cloud.pass_time(hours=14, minutes=30)
+    await until(alice.balance, 100 if away == "the node" else 71)
+    await until(lambda: cloud.db.value("SELECT posted_at > started_at FROM meters"))
+    node.workload(job).finish(ran_seconds=1800)
+    if away == "the node":
+        await node.connect()
 
     assert (await alice.reaches(job, "released"))["cost"] == "1.00"
     await cloud.pass_time(hours=30)
     assert ((await alice.reread(job))["cost"], await alice.balance()) == ("1.00", 99)
-    if past_midnight:
+    if away != "the node":
         correction, charge, _ = await alice.items("billing/ledger")
         assert (charge["amount"], correction["amount"], correction["corrects_id"]) == (
             "-16.00",
@@ -125,10 +123,6 @@ async def test_paid_work_is_released_when_the_money_is_gone_and_free_work_is_not
     await cloud.credit(bob, "0.10")
     paid = await bob.allocate()
     cloud.clock.advance(seconds=100)
-    await until(
-        lambda: cloud.db.value("SELECT generation > 1 AND last_seen_at = $1 FROM nodes", cloud.clock.now())
-    )
-    await cloud.db.pool.execute("UPDATE billing_state SET accrued_at = accrued_at - interval '1 hour'")
 
     assert (await bob.reaches(paid, "released"))["reason_code"] == "balance_depleted"
     assert (await bob.status(free), await bob.balance()) == ("active", 0)
@@ -183,13 +177,10 @@ async def test_the_database_refuses_to_rewrite_or_unbalance_the_record(cloud, sq
 async def test_time_that_no_node_has_vouched_for_does_not_end_an_orgs_other_work(cloud, node, admin, alice):
     await admin.post("admin/skus", {"name": "cheap", "gpu_counts": [1], "hourly_price": "0.01"})
     ended, running = await alice.allocate(7, command=["work"]), await alice.allocate(sku="cheap")
-    await node.disconnect()
-    cloud.clock.advance(seconds=10)
-    node.workload(ended).finish()
     await cloud.pass_time(hours=10)
     await until(lambda: cloud.db.value("SELECT sum(amount_micros) > 100e6 FROM meters"))
-    await jobs._release_paid_work(cloud.db, alice.user.personal_org_id)
-    await node.connect()
+    await running_out.watch_money(cloud.db)
+    node.workload(ended).finish(ran_seconds=10)
 
     assert (await alice.reaches(ended, "released"))["reason_code"] is None
     assert (await alice.status(running), await alice.balance() > 99) == ("active", True)

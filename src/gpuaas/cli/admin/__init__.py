@@ -2,6 +2,7 @@ import typer
 
 from gpuaas.cli.admin import (
     allocations,
+    billing,
     dead_letters,
     nodes,
     policies,
@@ -28,6 +29,7 @@ for part in (
     site.users,
     policies.app,
     dead_letters.app,
+    billing.app,
     recordings.app,
     records.app,
 ):

@@ -1,10 +1,10 @@
-from decimal import Decimal
 from typing import Annotated
 
 import typer
 
 from gpuaas.cli import arguments
 from gpuaas.cli.members import member_commands
+from gpuaas.cli.money import Amount, Key, Reason
 from gpuaas.cli.orgs import TABLE as ORG_TABLE
 from gpuaas.cli.output import Format, Output, columns, note, show, show_all
 from gpuaas.cli.session import session
@@ -16,11 +16,6 @@ orgs.add_typer(member_commands(lambda client, org: client.admin.orgs.members(org
 projects.add_typer(member_commands(lambda client, project: client.admin.orgs.project_members(project)))
 
 User = Annotated[str, typer.Argument(help="A username or id.")]
-Amount = Annotated[Decimal, typer.Argument(parser=arguments.amount, metavar="AMOUNT")]
-Reason = Annotated[str, typer.Option(help="Shown in the ledger.")]
-Key = Annotated[
-    str | None, typer.Option(help="A repeat with the same key, within a day, credits nothing more.")
-]
 
 
 @users.command("list")

@@ -5,6 +5,7 @@ import msgspec
 from gpuaas.server.allocations import extras, queue, states
 from gpuaas.server.allocations.states import UNFINISHED, Allocation, Status
 from gpuaas.server.billing import funds
+from gpuaas.server.billing.budgets import Spender
 from gpuaas.server.fleet import skus
 from gpuaas.server.kit.access import Caller
 from gpuaas.server.kit.db import Row, Transaction
@@ -38,9 +39,9 @@ async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> 
         raise Invalid(
             f"Homes are not kept here ({keys.KEEP_HOME.name} is 0), so nothing could be fetched. Write to a volume."
         )
-    balance = await funds.balance(tx, caller.org_id)
+    balance = await funds.live(tx, caller.org_id)
     rate = offer.hourly_rate_micros * max(offer.gpus, 1)
-    await funds.require_runway(tx, balance, caller.org_id, caller.project_id, rate)
+    await funds.require_runway(tx, balance, Spender.of(caller), rate)
     await queue.lock(tx)
     row = await _insert(tx, caller, request, offer, duration)
     allocation = Allocation.of(row)
@@ -81,10 +82,11 @@ async def _insert(
     row = await tx.row(
         f"""INSERT INTO allocations (id, org_id, project_id, principal_id, name, sku, gpus, cpu_millis, memory_mib,
                 disk_mib, hourly_rate_micros, command, sealed_env, duration_seconds, created_at, deadline,
-                reason_code, reason, status, volumes, secret_names, sent_folder_id, site_user, has_host_mounts)
+                reason_code, reason, status, volumes, secret_names, sent_folder_id, site_user, has_host_mounts,
+                list_rate_micros, labels)
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, 'requested',
                 $19, $20, $21, (SELECT login FROM site_users WHERE user_id = $4),
-                (SELECT true FROM host_mounts WHERE $3 = ANY(project_ids) LIMIT 1))
+                (SELECT true FROM host_mounts WHERE $3 = ANY(project_ids) LIMIT 1), $22, $23)
             ON CONFLICT (project_id, name) WHERE {UNFINISHED} DO NOTHING
             RETURNING *, {snapshot.KEPT_ORG} AS kept_org,
                 (SELECT count(*) FROM allocations WHERE principal_id = $4 AND status = 'requested') AS already_waiting,
@@ -104,6 +106,7 @@ async def _insert(
             request.secrets or None,
             request.sent_folder_id,
         ),
+        *(offer.list_rate_micros, request.labels or None),
     )
     if not row:
         raise Conflict(

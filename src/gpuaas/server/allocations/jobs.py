@@ -2,17 +2,14 @@
 
 import asyncio
 from datetime import timedelta
-from decimal import Decimal
 
 from gpuaas.server.allocations import lifecycle, states
 from gpuaas.server.allocations.states import FINAL, UNFINISHED, Status
-from gpuaas.server.billing import funds, meters
-from gpuaas.server.kit import events
-from gpuaas.server.kit.db import Database, Reader
+from gpuaas.server.billing import meters
+from gpuaas.server.kit.db import Database
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import occupancy
 from gpuaas.server.storage import sent_folders
-from gpuaas.wire.money import from_micros
 
 
 async def meet_deadline(db: Database, allocation_id: str) -> None:
@@ -72,39 +69,5 @@ async def give_up_lost_nodes(db: Database) -> None:
 
 
 async def close_billing_window(db: Database) -> None:
-    """Bring charges up to date, and release what an org can no longer pay for."""
-    if not await meters.close_window(db):
-        return
-    await meters.post_daily(db)
-    for org_id in await funds.spending_without_money(db):
-        await _release_paid_work(db, org_id)
-
-
-async def _release_paid_work(db: Database, org_id: str) -> None:
-    async with db.transaction() as tx:
-        rows = await tx.rows(
-            f"""SELECT * FROM allocations WHERE org_id = $1 AND {UNFINISHED} AND status = 'active'
-                AND hourly_rate_micros > 0 ORDER BY id FOR NO KEY UPDATE""",
-            org_id,
-        )
-        if not rows or (await funds.balance(tx, org_id)).available + await _in_doubt(tx, org_id) > 0:
-            return
-        events.emit(tx, "billing.balance_depleted", org_id, org_id=org_id)
-        for row in rows:
-            reason = "The balance ran out. Ask an admin for credit."
-            await lifecycle.force_release(tx, states.Allocation.of(row), "balance_depleted", reason)
-
-
-async def _in_doubt(db: Reader, org_id: str) -> Decimal:
-    """What is accrued for time that no node has vouched for. The work may have ended, and then it comes back.
-
-    A node's first heartbeat on a connection vouches for nothing: news of an end may still be on its way.
-    """
-    micros = await db.value(
-        f"""SELECT coalesce(sum(greatest(0, m.amount_micros - meter_amount(m.id, least(a.ends_at,
-                CASE WHEN n.generation = 1 AND n.offline_since IS NULL THEN a.started_at ELSE n.last_seen_at END)))), 0)
-            FROM allocations a JOIN meters m ON m.id = a.attempt_id JOIN nodes n ON n.id = a.node_id
-            WHERE a.org_id = $1 AND a.{UNFINISHED} AND m.running""",
-        org_id,
-    )
-    return from_micros(int(micros))
+    if await meters.close_window(db):
+        await meters.post_daily(db)

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from gpuaas.server.allocations import extras, kept_homes
+from gpuaas.server.allocations import extras, faults, kept_homes
 from gpuaas.server.allocations.states import FINAL, Allocation, Status, announce, transition
 from gpuaas.server.billing import meters
 from gpuaas.server.fleet import node_tasks
@@ -64,6 +64,7 @@ async def provision(
 async def activate(tx: Transaction, allocation: Allocation, at: datetime) -> Allocation:
     """The command runs, and from this moment it costs money."""
     assert allocation.attempt_id
+    ends_at = at + timedelta(seconds=allocation.duration_seconds) if allocation.duration_seconds else None
     meter = meters.Meter(
         id=allocation.attempt_id,
         org_id=allocation.org_id,
@@ -75,24 +76,34 @@ async def activate(tx: Transaction, allocation: Allocation, at: datetime) -> All
         sku=allocation.sku,
         hourly_rate_micros=allocation.hourly_rate_micros,
         quantity=allocation.quantity,
+        list_rate_micros=allocation.list_rate_micros,
+        ends_at=ends_at,
+        labels=allocation.labels,
     )
     meters.start(tx, meter, at)
     if allocation.volumes:
         volumes_mounting.started(tx, allocation.volumes)
-    ends_at = None
-    if allocation.duration_seconds:
-        ends_at = at + timedelta(seconds=allocation.duration_seconds)
+    if ends_at:
         await jobs.enqueue(tx, DEADLINE_JOB, allocation.id, delay=ends_at - tx.now())
     return await transition(tx, allocation, Status.ACTIVE, started_at=at, ends_at=ends_at)
 
 
 async def stop_charging(
-    tx: Transaction, allocation: Allocation, at: datetime, reason_code: str | None, reason: str | None
+    tx: Transaction,
+    allocation: Allocation,
+    at: datetime,
+    reason_code: str | None,
+    reason: str | None,
+    *,
+    delivered: bool = False,
 ) -> Allocation:
+    """A command that ran to its own end `delivered` its work, so it pays even for a time when its node was away."""
     if allocation.started_at:
         assert allocation.attempt_id
         at = max(allocation.started_at, min(at, allocation.ends_at or at))
-        meters.stop(tx, allocation.attempt_id, at)
+        meters.stop(tx, allocation.attempt_id, at, through_pause=delivered)
+        if reason_code == "workload_lost":
+            faults.note_loss(tx, allocation, reason_code, at)
     return await transition(
         tx, allocation, Status.RELEASING, ended_at=at, reason_code=reason_code, reason=reason
     )
@@ -164,8 +175,10 @@ async def lose(tx: Transaction, allocation: Allocation, last_heard_at: datetime)
     assert allocation.attempt_id
     occupancy.block(tx, allocation.attempt_id)
     why = {"reason_code": "node_lost", "reason": "Its node stopped answering. It is charged only until then."}
+    if allocation.started_at and (allocation.ended_at is None or allocation.ended_at > last_heard_at):
+        faults.note_loss(tx, allocation, "node_lost", last_heard_at)
     if allocation.status in (Status.PROVISIONING, Status.ACTIVE):
-        allocation = await stop_charging(tx, allocation, last_heard_at, **why)
+        allocation = await stop_charging(tx, allocation, last_heard_at, "node_lost", why["reason"])
     elif allocation.status is Status.RELEASE_FAILED:
         allocation = await transition(tx, allocation, Status.RELEASING)
     allocation = await end_no_later_than(tx, allocation, last_heard_at)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from gpuaas.server.allocations import extras, lifecycle
 from gpuaas.server.allocations.states import UNFINISHED, Allocation
 from gpuaas.server.billing import funds
+from gpuaas.server.billing.budgets import Spender
 from gpuaas.server.kit import jobs
 from gpuaas.server.kit.db import Database, Reader, Row, Transaction
 from gpuaas.server.kit.errors import PaymentRequired, Refusal
@@ -18,7 +19,6 @@ from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import claims
 from gpuaas.server.scheduling.placement import Need, Refusals, Resources
 from gpuaas.server.scheduling.snapshot import KEPT_ORG, Demand, Market
-from gpuaas.wire.resources import Balance
 
 _CLEANUP_SECONDS = 60
 _AT_A_TIME = 8
@@ -32,7 +32,7 @@ class Round:
     """What one pass over the queue did and learned."""
 
     calendar: claims.Calendar
-    balances: dict[str, Balance]
+    balances: dict[str, funds.Funds]
     running: dict[str, int] = field(default_factory=dict)
     started: set[str] = field(default_factory=set)
     awaited: set[Demand] = field(default_factory=set)
@@ -61,7 +61,7 @@ async def dispatch_now(db: Database, _resource_id: str = "") -> None:
         await dispatch(tx)
 
 
-async def dispatch(tx: Transaction, balances: dict[str, Balance] | None = None) -> Round:
+async def dispatch(tx: Transaction, balances: dict[str, funds.Funds] | None = None) -> Round:
     """Start every waiter whose turn it is. The caller holds the lock, and may have read some orgs' balances."""
     round_ = Round(claims.Calendar(tx), balances or {})
     while True:
@@ -121,12 +121,11 @@ async def _try_start(
         if isinstance(plan, Refusals):
             return plan
         if waiter.org_id not in round_.balances:
-            round_.balances[waiter.org_id] = await funds.balance(tx, waiter.org_id)
+            round_.balances[waiter.org_id] = await funds.live(tx, waiter.org_id)
         try:
             rate = waiter.hourly_rate_micros * waiter.quantity
-            await funds.require_runway(
-                tx, round_.balances[waiter.org_id], waiter.org_id, waiter.project_id, rate
-            )
+            spender = Spender(waiter.org_id, waiter.project_id, waiter.principal_id)
+            await funds.require_runway(tx, round_.balances[waiter.org_id], spender, rate)
         except PaymentRequired as refusal:
             await lifecycle.release(tx, waiter, refusal.code, refusal.message)
             return None

@@ -98,7 +98,10 @@ async def _record_end(
     if allocation.started_at and report.ran_seconds is not None:
         exited_at = min(arrived_at, allocation.started_at + timedelta(seconds=report.ran_seconds))
     if allocation.status is Status.ACTIVE:
-        return await lifecycle.stop_charging(tx, allocation, exited_at, report.reason_code, report.reason)
+        delivered = report.exit_code is not None and report.reason_code is None
+        return await lifecycle.stop_charging(
+            tx, allocation, exited_at, report.reason_code, report.reason, delivered=delivered
+        )
     return await lifecycle.end_no_later_than(tx, allocation, exited_at)
 
 

@@ -63,6 +63,8 @@ class Allocation:
     memory_mib: int
     disk_mib: int
     hourly_rate_micros: int
+    list_rate_micros: int | None
+    labels: dict[str, str] | None
     command: list[str] | None
     sealed_env: bytes | None
     duration_seconds: int | None

@@ -17,7 +17,8 @@ _REACHED = {"active": set(Status) - {Status.REQUESTED, Status.PROVISIONING}, "fi
 _ALLOCATIONS = """
     SELECT a.id, a.name, a.status, a.project_id, a.principal_id, a.sku, a.gpus, a.cpu_millis, a.memory_mib,
         a.command, a.duration_seconds, a.node_id, a.hourly_rate_micros, a.created_at, a.started_at, a.ends_at,
-        a.ended_at, a.reason_code, a.reason, a.volumes, a.site_user, t.gpu_ids, t.exit_code, t.fake_gpus,
+        a.ended_at, a.reason_code, a.reason, a.volumes, a.site_user, a.labels,
+        t.gpu_ids, t.exit_code, t.fake_gpus,
         t.home_kept_until,
         (SELECT simulated FROM skus WHERE name = a.sku),
         (SELECT coalesce(sum(amount_micros), 0)::bigint FROM meters WHERE resource_id = a.id) AS cost_micros
@@ -105,6 +106,7 @@ def _present(db: Reader, row: Row) -> Allocation:
         command=row["command"],
         duration=row["duration_seconds"],
         volumes={use["path"]: use["name"] for use in row["volumes"] or ()},
+        labels=row["labels"] or {},
         site_user=row["site_user"],
         node_id=row["node_id"],
         gpu_ids=row["gpu_ids"] or [],

@@ -1,52 +1,87 @@
-"""What an org can spend: its accounts, less what running meters have accrued and not yet posted."""
+"""What an org can spend: its accounts, less what running meters have counted and not yet posted."""
 
+from dataclasses import dataclass
+
+from gpuaas.server.billing import budgets, meters
 from gpuaas.server.kit.db import Reader
 from gpuaas.server.kit.errors import PaymentRequired
 from gpuaas.server.policy import keys, values
 from gpuaas.wire.money import from_micros
 from gpuaas.wire.resources import Balance
 
-# One statement, so that a charge being posted is seen on exactly one side.
-_FUNDS = """
-    SELECT (coalesce(sum(balance_micros), 0) - (
-                SELECT coalesce(sum(amount_micros - posted_micros), 0) FROM meters
-                WHERE org_id = {org} AND running))::bigint AS balance,
-           coalesce(sum(balance_micros) FILTER (WHERE kind = 'held'), 0)::bigint AS held
-    FROM accounts WHERE org_id = {org}"""
+
+def query(org: str, counted: str) -> str:
+    """One statement, so that a charge being posted is seen on exactly one side. `counted` is for the meter `m`."""
+    return f"""
+        SELECT (a.total - r.unposted)::bigint AS balance, (a.held - r.from_holds)::bigint AS held,
+            coalesce((SELECT credit_limit_micros FROM billing_terms WHERE org_id = {org}), 0) AS credit_limit,
+            EXISTS (SELECT FROM budgets WHERE org_id = {org}) AS has_budgets
+        FROM (SELECT coalesce(sum(balance_micros), 0) AS total,
+                  coalesce(sum(balance_micros) FILTER (WHERE kind = 'held'), 0) AS held
+              FROM accounts WHERE org_id = {org}) a,
+            (SELECT coalesce(sum(unposted), 0) AS unposted,
+                 coalesce(sum(least(greatest(unposted, 0), (SELECT left_micros FROM holds WHERE id = hold_id)))
+                     FILTER (WHERE hold_id IS NOT NULL), 0) AS from_holds
+             FROM (SELECT {counted} - m.posted_micros AS unposted, m.hold_id FROM meters m
+                   WHERE m.org_id = {org} AND m.running) each) r"""
+
+
+_AT_LAST_WINDOW, _LIVE = query("$1", "m.amount_micros"), query("$1", meters.LIVE.format("$2"))
+
+
+@dataclass(frozen=True)
+class Funds:
+    balance: int
+    held: int
+    credit_limit: int
+    has_budgets: bool
+
+    @property
+    def available(self) -> int:
+        return self.balance - self.held + self.credit_limit
+
+
+async def live(db: Reader, org_id: str) -> Funds:
+    """To this moment. Decisions go by this."""
+    return Funds(*await db.one(_LIVE, org_id, db.now()))
 
 
 async def balance(db: Reader, org_id: str) -> Balance:
-    total, held = await db.one(_FUNDS.format(org="$1"), org_id)
+    """As of the last window, like the costs that are shown beside it."""
+    funds = Funds(*await db.one(_AT_LAST_WINDOW, org_id))
     return Balance(
-        balance=from_micros(total),
-        held=from_micros(held),
-        available=from_micros(total - held),
+        balance=from_micros(funds.balance),
+        held=from_micros(funds.held),
+        available=from_micros(funds.available),
         currency=db.process.settings.currency,
     )
 
 
-async def require_runway(
-    db: Reader, funds: Balance, org_id: str, project_id: str, hourly_rate_micros: int
-) -> None:
-    if hourly_rate_micros == 0:
-        return
-    seconds = (await values.current(db)).get(keys.MINIMUM_RUNWAY, org_id, project_id)
-    needed = from_micros(max(1, -(-hourly_rate_micros * seconds // 3600)))
-    if funds.available < needed:
+async def require_runway(db: Reader, funds: Funds, spender: budgets.Spender, hourly_rate_micros: int) -> None:
+    if hourly_rate_micros:
+        seconds = (await values.current(db)).get(keys.MINIMUM_RUNWAY, spender.org_id, spender.project_id)
+        needed = max(1, -(-hourly_rate_micros * seconds // 3600))
+        await require(db, funds, spender, needed, f"Starting (its first {seconds} seconds)")
+
+
+async def require(db: Reader, funds: Funds, spender: budgets.Spender, micros: int, what: str) -> None:
+    if funds.available < micros:
+        needed, available, currency = (
+            from_micros(micros),
+            from_micros(funds.available),
+            db.process.settings.currency,
+        )
         raise PaymentRequired(
             "insufficient_balance",
-            f"Starting needs {needed} {funds.currency} (its first {seconds} seconds), and the balance is "
-            f"{funds.available}. Ask an admin for credit.",
+            f"{what} needs {needed} {currency}, and {available} is available. {how_to_add_money(db)}",
             required=needed,
-            available=funds.available,
-            currency=funds.currency,
+            available=available,
+            currency=currency,
         )
+    if funds.has_budgets:
+        await budgets.require_room(db, spender, micros)
 
 
-async def spending_without_money(db: Reader) -> list[str]:
-    """The orgs that have a meter running and nothing left to pay it with."""
-    rows = await db.rows(
-        f"""SELECT o.org_id FROM (SELECT DISTINCT org_id FROM meters WHERE running AND amount_micros > 0) o,
-            LATERAL ({_FUNDS.format(org="o.org_id")}) f WHERE f.balance <= f.held"""
-    )
-    return [row["org_id"] for row in rows]
+def how_to_add_money(db: Reader) -> str:
+    cards = db.process.settings.stripe_secret_key
+    return "Top up with `gpuaas billing top-up AMOUNT`." if cards else "Ask an admin for credit."

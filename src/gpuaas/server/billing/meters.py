@@ -6,7 +6,6 @@ Each window brings the amounts up to date. The ledger hears of them daily and at
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gpuaas.server.billing import ledger
 from gpuaas.server.kit.db import Database, Transaction
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.policy import keys, values
@@ -24,19 +23,33 @@ class Meter:
     sku: str
     hourly_rate_micros: int
     quantity: int
+    list_rate_micros: int | None = None
+    """Before the org's discount."""
+    ends_at: datetime | None = None
+    labels: dict[str, str] | None = None
+    app: str | None = None
+    hold_id: str | None = None
+    """Its charges draw this hold down. A hold has one running meter at a time."""
+
+
+LIVE = """running_amount(m.closed_rate_seconds, m.open_rate_micros, m.open_since, least({0}::timestamptz, m.ends_at))"""
+"""SQL for what the running meter `m` has counted by this very moment."""
 
 
 def start(tx: Transaction, meter: Meter, at: datetime) -> None:
     tx.write(
         """WITH meter AS (
-               INSERT INTO meters (id, org_id, project_id, principal_id, resource_type, resource_id,
-                                   resource_name, sku, running, accrued_at, posted_at)
-               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, true, $11, $11)
+               INSERT INTO meters (id, org_id, project_id, principal_id, resource_type, resource_id, resource_name, sku,
+                   running, accrued_at, posted_at, started_at, open_since, open_rate_micros, list_rate_micros, ends_at,
+                   labels, app, hold_id)
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, true, $11, $11, $11, $11, $9::bigint * $10::integer,
+                   coalesce($12::bigint, $9), $13, $14, $15, $16)
            )
            INSERT INTO meter_segments (meter_id, number, hourly_rate_micros, quantity, started_at)
            VALUES ($1, 1, $9, $10, $11)""",
         *(meter.id, meter.org_id, meter.project_id, meter.principal_id, meter.resource_type),
         *(meter.resource_id, meter.resource_name, meter.sku, meter.hourly_rate_micros, meter.quantity, at),
+        *(meter.list_rate_micros, meter.ends_at, meter.labels, meter.app, meter.hold_id),
     )
 
 
@@ -53,24 +66,61 @@ def set_quantity(tx: Transaction, meter_id: str, quantity: int) -> None:
            SELECT meter_id, number + 1, hourly_rate_micros, $2, ended_at FROM ended""",
         *(meter_id, quantity, tx.now()),
     )
+    tx.write("SELECT summarise_meter($1)", meter_id)
 
 
-def stop(tx: Transaction, meter_id: str, at: datetime) -> None:
-    """Stopping again at an earlier time, after a late report, gives the difference back."""
+def pause(tx: Transaction, meter_id: str, at: datetime) -> None:
+    """`at` may be in the past. What was posted for the time since then comes back as a correction."""
+    _end_segments(tx, meter_id, at)
+    tx.write("SELECT summarise_meter($1)", meter_id)
+    tx.write(
+        """UPDATE meters SET accrued_at = greatest(accrued_at, $2), amount_micros = meter_amount(id, 'infinity')
+           WHERE id = $1 AND running""",
+        *(meter_id, tx.now()),
+    )
+    tx.write(
+        "SELECT post_meter(id, $2, true, $3, $2) FROM meters WHERE id = $1 AND posted_micros > amount_micros",
+        *(meter_id, tx.now(), new_id()),
+    )
+
+
+def resume(tx: Transaction, meter_id: str) -> None:
+    tx.write(
+        """WITH meter AS (SELECT greatest(accrued_at, $2) AS at FROM meters WHERE id = $1 AND paused FOR NO KEY UPDATE)
+           INSERT INTO meter_segments (meter_id, number, hourly_rate_micros, quantity, started_at)
+           SELECT meter_id, number + 1, hourly_rate_micros, quantity, at FROM meter_segments, meter
+           WHERE meter_id = $1 ORDER BY number DESC LIMIT 1""",
+        *(meter_id, tx.now()),
+    )
+    tx.write("SELECT summarise_meter($1)", meter_id)
+
+
+def stop(tx: Transaction, meter_id: str, at: datetime, *, through_pause: bool = False) -> None:
+    """Stopping again at an earlier time, after a late report, gives the difference back.
+
+    With `through_pause`, a pause that `at` falls in is charged after all.
+    """
+    _end_segments(tx, meter_id, at, through_pause)
+    tx.write("SELECT post_meter($1, $2, false, $3, $4)", meter_id, at, new_id(), tx.now())
+
+
+def _end_segments(tx: Transaction, meter_id: str, at: datetime, through_pause: bool = False) -> None:
+    tx.write("SELECT FROM meters WHERE id = $1 FOR NO KEY UPDATE", meter_id)
     tx.write(
         """UPDATE meter_segments SET ended_at = greatest(started_at, $2)
-           WHERE meter_id = (SELECT id FROM meters WHERE id = $1 FOR NO KEY UPDATE)
-             AND (ended_at IS NULL OR ended_at > $2)""",
-        *(meter_id, at),
+           WHERE meter_id = $1 AND (ended_at IS NULL OR ended_at > $2 OR $3 AND number = (
+               SELECT max(number) FROM meter_segments WHERE meter_id = $1 AND started_at <= $2))""",
+        *(meter_id, at, through_pause),
     )
-    _post(tx, meter_id, at, running=False)
 
 
 async def accrue(tx: Transaction) -> None:
     """All running meters, in one statement. One that is being stopped is skipped: the stop knows better."""
     await tx.execute(
-        """UPDATE meters SET amount_micros = meter_amount(id, $1), accrued_at = $1
-           WHERE id IN (SELECT id FROM meters WHERE running FOR NO KEY UPDATE SKIP LOCKED)""",
+        """UPDATE meters SET accrued_at = $1,
+               amount_micros = running_amount(closed_rate_seconds, open_rate_micros, open_since, $1)
+           WHERE ctid = ANY(ARRAY(SELECT ctid FROM meters WHERE running AND accrued_at < $1
+                                      AND coalesce(open_since, $1) <= $1 FOR NO KEY UPDATE SKIP LOCKED))""",
         tx.now(),
     )
 
@@ -93,34 +143,11 @@ async def close_window(db: Database) -> bool:
 
 
 async def post_daily(db: Database) -> None:
-    midnight = db.now().replace(hour=0, minute=0, second=0, microsecond=0)
-    due = "SELECT id FROM meters WHERE running AND posted_at < $1"
-    for row in await db.rows(due, midnight):
-        async with db.transaction() as tx:
-            if await tx.value(f"{due} AND id = $2 FOR NO KEY UPDATE", midnight, row["id"]):
-                _post(tx, row["id"], midnight, running=True)
+    await post_running(db, db.now().replace(hour=0, minute=0, second=0, microsecond=0))
 
 
-def _post(tx: Transaction, meter_id: str, until: datetime, *, running: bool) -> None:
-    """Bring the ledger level with what the meter had counted by `until`. The caller has locked the meter."""
-    tx.write(
-        f"""WITH before AS MATERIALIZED (
-                SELECT posted_micros, meter_amount(id, $2) AS amount FROM meters WHERE id = $1
-            ), meter AS (
-                UPDATE meters m SET running = $3, posted_micros = b.amount, posted_at = $2,
-                    amount_micros = CASE WHEN $3 AND m.accrued_at > $2 THEN m.amount_micros ELSE b.amount END,
-                    accrued_at = CASE WHEN $3 THEN greatest(m.accrued_at, $2) ELSE $2 END
-                FROM before b WHERE m.id = $1 RETURNING m.*, b.posted_micros - b.amount AS gain
-            ), posting AS (
-                SELECT $4::uuid AS id, org_id, project_id, id AS meter_id, $5::timestamptz AS created_at,
-                    gain AS amount_micros, 'revenue' AS other_side,
-                    CASE WHEN gain < 0 THEN 'charge' ELSE 'correction' END AS kind,
-                    resource_type || ' ' || resource_name || ' on ' || sku
-                        || CASE WHEN gain < 0 THEN '' ELSE ' ended earlier than was charged' END AS description,
-                    CASE WHEN gain > 0 THEN (
-                        SELECT id FROM ledger_transactions WHERE meter_id = $1 AND kind = 'charge'
-                        ORDER BY created_at DESC LIMIT 1) END AS corrects_id
-                FROM meter WHERE gain <> 0
-            ), {ledger.POST}""",
-        *(meter_id, until, running, new_id(), tx.now()),
-    )
+async def post_running(db: Database, until: datetime, org_id: str | None = None) -> None:
+    """Each in a transaction of its own, so that no books are locked while another meter is waited for."""
+    due = "SELECT id FROM meters WHERE running AND posted_at < $1 AND org_id = coalesce($2, org_id)"
+    for (meter_id,) in await db.rows(due, until, org_id):
+        await db.value("SELECT post_meter($1, $2, true, $3, $4)", meter_id, until, new_id(), db.now())

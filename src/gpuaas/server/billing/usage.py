@@ -13,13 +13,12 @@ async def list_usage(
 ) -> Page[Usage]:
     rows = await db.rows(
         """SELECT m.*, s.* FROM meters m, LATERAL (
-               SELECT min(started_at) AS started_at,
-                      sum(greatest(0, extract(epoch FROM least(ended_at, m.accrued_at) - started_at))) AS seconds,
-                      (array_agg(quantity ORDER BY number DESC))[1] AS quantity,
-                      (array_agg(hourly_rate_micros ORDER BY number DESC))[1] AS hourly_rate_micros
-               FROM meter_segments WHERE meter_id = m.id) s
+               SELECT sum(greatest(0, extract(epoch FROM least(g.ended_at, m.accrued_at) - g.started_at))) AS seconds,
+                   (array_agg(quantity ORDER BY number DESC))[1] AS quantity,
+                   (array_agg(hourly_rate_micros ORDER BY number DESC))[1] AS hourly_rate_micros
+               FROM meter_segments g WHERE meter_id = m.id) s
            WHERE m.project_id = $1 AND m.id < $2
-             AND ($3::timestamptz IS NULL OR s.started_at >= $3) AND ($4::timestamptz IS NULL OR s.started_at < $4)
+             AND ($3::timestamptz IS NULL OR m.started_at >= $3) AND ($4::timestamptz IS NULL OR m.started_at < $4)
            ORDER BY m.id DESC LIMIT $5""",
         *(project_id, paging.before_id, since, until, paging.limit),
     )

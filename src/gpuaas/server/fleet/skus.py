@@ -22,6 +22,7 @@ class Offer:
     memory_mib: int
     disk_mib: int
     hourly_rate_micros: int
+    list_rate_micros: int
 
 
 def open_to(table: str, org_id: str) -> str:
@@ -30,9 +31,11 @@ def open_to(table: str, org_id: str) -> str:
 
 
 _FOR_SALE = f"($2::uuid IS NULL OR enabled) AND {open_to('k', '$2')}"
+_OFFERS = f"SELECT *, discounted(hourly_price_micros, $2) AS price_micros FROM skus k WHERE {_FOR_SALE}"
 _SKUS = """
-    SELECT k.*, EXISTS (SELECT FROM sku_nodes s JOIN nodes n ON n.id = s.node_id
-                        WHERE s.sku = k.name AND n.fake_gpus) AS fake_gpus
+    SELECT k.*, discounted(hourly_price_micros, $2) AS price_micros,
+        EXISTS (SELECT FROM sku_nodes s JOIN nodes n ON n.id = s.node_id
+                WHERE s.sku = k.name AND n.fake_gpus) AS fake_gpus
     FROM skus k"""
 
 
@@ -99,12 +102,12 @@ async def list_skus(db: Reader, paging: PageRequest, org_id: str | None) -> Page
 async def choose(db: Reader, name: str | None, gpus: int | None, org_id: str) -> Offer:
     """Without a name, the cheapest SKU that has nodes and sells that count. A simulated one must be named."""
     if name is not None:
-        rows = await db.rows(f"SELECT * FROM skus k WHERE name = lower($1) AND {_FOR_SALE}", name, org_id)
+        rows = await db.rows(f"{_OFFERS} AND name = lower($1)", name, org_id)
         if not rows:
             raise _unknown(name)
     else:
         rows = await db.rows(
-            f"""SELECT * FROM skus k WHERE {_FOR_SALE} AND NOT simulated
+            f"""{_OFFERS} AND NOT simulated
                 ORDER BY EXISTS (SELECT FROM sku_nodes JOIN nodes n ON n.id = node_id
                                  WHERE sku = k.name AND {open_to("n", "$2")}) DESC,
                          hourly_price_micros * greatest(1, coalesce($1, gpu_counts[1])), name""",
@@ -124,7 +127,8 @@ async def choose(db: Reader, name: str | None, gpus: int | None, org_id: str) ->
         cpu_millis=sku["cpu_millis"] * units,
         memory_mib=sku["memory_mib"] * units,
         disk_mib=sku["disk_mib"] * units,
-        hourly_rate_micros=sku["hourly_price_micros"],
+        hourly_rate_micros=sku["price_micros"],
+        list_rate_micros=sku["hourly_price_micros"],
     )
 
 
@@ -137,7 +141,7 @@ def _in_words(gpu_counts: list[int]) -> str:
 
 
 def _present(db: Reader, row: Row, org_id: str | None) -> Sku:
-    """A tenant does not learn who else it is kept for."""
+    """A tenant sees its own price, and does not learn who else the SKU is kept for."""
     return Sku(
         name=row["name"],
         description=row["description"],
@@ -145,7 +149,7 @@ def _present(db: Reader, row: Row, org_id: str | None) -> Sku:
         gpu_counts=row["gpu_counts"],
         cpu_millis=row["cpu_millis"],
         memory_mib=row["memory_mib"],
-        hourly_price=from_micros(row["hourly_price_micros"]),
+        hourly_price=from_micros(row["price_micros"]),
         currency=db.process.settings.currency,
         node_labels=row["node_labels"],
         org_ids=[each for each in row["org_ids"] if org_id in (None, each)],

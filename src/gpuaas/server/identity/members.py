@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuaas.server.kit import events
-from gpuaas.server.kit.access import Role, require_role
+from gpuaas.server.kit.access import Caller, Role, require_role
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, Forbidden, NotFound
 from gpuaas.server.kit.paging import PageRequest
@@ -47,6 +47,12 @@ async def require(db: Reader, principal_id: str, place: Place, needed: Role) -> 
         require_role(role, needed, place.kind)
     except Forbidden as refusal:
         raise refusal.within(*place) from None
+
+
+async def own_org(db: Reader, caller: Caller) -> str:
+    """The current project's org, for what only those with a role in the whole of it may see."""
+    await require(db, caller.principal_id, Place(caller.org_id), Role.VIEWER)
+    return caller.org_id
 
 
 async def users_of(

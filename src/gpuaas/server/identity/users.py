@@ -107,3 +107,10 @@ async def set_password(tx: Transaction, user_id: str, password: str, keep_token_
     password_hash = await passwords.hash_password(password)
     await tx.execute("UPDATE users SET password_hash = $2 WHERE id = $1", user_id, password_hash)
     await sessions.end_others(tx, user_id, keep_token_id)
+
+
+async def personal_org_id(db: Reader, reference: str) -> str:
+    user = await find(db, reference)
+    if not user.personal_org_id:
+        raise NotFound("org", None, f"{user.username} has no personal one. Use `gpuaas admin orgs`.")
+    return user.personal_org_id

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -17,15 +17,24 @@ from gpuaas.wire.resources import Page
 def as_csv(kind: Any, read: Callable[[PageRequest], Awaitable[Page[Any]]]) -> StreamingResponse:
     """`read` lists dataclasses of that kind, paged by their `id`."""
 
-    async def lines() -> AsyncIterator[str]:
-        yield ",".join(field.name for field in fields(kind)) + "\r\n"
+    async def batches() -> AsyncIterator[list[Any]]:
         paging = PageRequest(None, 500)
         while items := (await read(paging)).items:
-            text = io.StringIO()
-            csv.writer(text).writerows(
-                map(spreadsheet_cell, row.values()) for row in msgspec.to_builtins(items)
-            )
-            yield text.getvalue()
+            yield items
             paging = PageRequest(items[-1].id, paging.size)
+
+    return rows_as_csv([field.name for field in fields(kind)], batches())
+
+
+def rows_as_csv(columns: Sequence[str], batches: AsyncIterator[Sequence[Any]]) -> StreamingResponse:
+    """A row is a dataclass or a dict. A column that it lacks is empty."""
+
+    async def lines() -> AsyncIterator[str]:
+        yield ",".join(columns) + "\r\n"
+        async for batch in batches:
+            text = io.StringIO()
+            rows = msgspec.to_builtins(batch)
+            csv.writer(text).writerows([spreadsheet_cell(row.get(name)) for name in columns] for row in rows)
+            yield text.getvalue()
 
     return StreamingResponse(lines(), media_type="text/csv")

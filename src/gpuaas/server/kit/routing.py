@@ -289,7 +289,7 @@ def _audit(
 ) -> None:
     assert route.action
     in_path = next(reversed(request.path_params.values()), arguments.get("path"))
-    names = ("id", "user_id", "path", "name")
+    names = ("id", "user_id", "path", "name", "org_id")
     target = next(filter(None, (getattr(result, name, None) for name in names)), in_path)
     details: dict[str, Any] = {
         name: value for name, value in request.query_params.items() if name in arguments

@@ -3,6 +3,7 @@
 import difflib
 import tomllib
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -65,6 +66,19 @@ class Settings(BaseModel):
     s3_region: str = Field("us-east-1", pattern=r"^[\w-]+$")
     s3_access_key_id: str = Field("", pattern=r"^[!-~]*$")
     s3_secret_access_key: str = Field("", repr=False)
+    operator_name: str = Field("gpuaas", min_length=1, max_length=1000)
+    stripe_secret_key: str = Field("", pattern=r"^([sr]k_\w+)?$", repr=False)
+    stripe_webhook_secret: Annotated[tuple[str, ...], _COMMAS] = Field((), repr=False)
+    stripe_return_url: str = Field("", pattern=r"^(https?://\S+)?$")
+    stripe_api_url: str = Field("https://api.stripe.com", pattern=r"^(https://\S+|http://127\.0\.0\.1:\d+)$")
+
+    @model_validator(mode="after")
+    def _can_take_cards(self) -> Self:
+        if bool(self.stripe_secret_key) != bool(self.stripe_webhook_secret):
+            raise Problem("Card payments need both stripe_secret_key and stripe_webhook_secret.")
+        if self.stripe_secret_key and not find_spec("stripe"):
+            raise Problem("Card payments need the extra `stripe`. Install gpuaas[stripe].")
+        return self
 
     @model_validator(mode="after")
     def _s3_is_whole(self) -> Self:

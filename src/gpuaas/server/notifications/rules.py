@@ -1,14 +1,13 @@
 """Which events are worth telling, to whom, and in what words. A job that runs and ends as asked is not."""
 
-from dataclasses import dataclass
 from datetime import timedelta
 
 from gpuaas.server.identity import members
 from gpuaas.server.kit import events
-from gpuaas.server.kit.access import Role
 from gpuaas.server.kit.db import Database, Reader, Transaction
-from gpuaas.server.notifications import inbox
+from gpuaas.server.notifications import inbox, money
 from gpuaas.server.notifications.inbox import Notice
+from gpuaas.server.notifications.words import Words, managers
 from gpuaas.wire.resources import Event
 
 _OFFLINE_FOR = timedelta(minutes=2)
@@ -16,14 +15,6 @@ _LONG_WAIT = timedelta(seconds=5)
 _LONG_WAIT_FOR_A_COMMAND = timedelta(minutes=5)
 """A command needs nobody when it starts. An idle machine costs money until its owner comes."""
 _UNASKED_ENDS = {"node_lost", "workload_lost", "queue_timeout", "insufficient_balance"}
-
-
-@dataclass(frozen=True)
-class _Words:
-    type: str
-    title: str
-    text: str
-    user_ids: list[str]
 
 
 async def notify_of_new_events(db: Database) -> None:
@@ -34,7 +25,7 @@ async def _notify(tx: Transaction, batch: list[Event]) -> None:
     waited = await _waited_long(tx, [event.subject for event in batch if event.type == "provisioning.active"])
     notices = [
         Notice(
-            event.id,
+            f"{event.id} {words.type}",
             words.type,
             words.title,
             words.text,
@@ -43,12 +34,13 @@ async def _notify(tx: Transaction, batch: list[Event]) -> None:
             words.user_ids,
         )
         for event in batch
-        if (words := await _words_for(tx, event, waited))
+        for words in [await _words_for(tx, event, waited), *await money.words_for(tx, event)]
+        if words
     ]
     await inbox.post(tx, notices)
 
 
-async def _words_for(db: Reader, event: Event, waited: set[str]) -> _Words | None:
+async def _words_for(db: Reader, event: Event, waited: set[str]) -> Words | None:
     data = event.data
     match event.type:
         case "provisioning.active" if event.subject in waited:
@@ -59,7 +51,10 @@ async def _words_for(db: Reader, event: Event, waited: set[str]) -> _Words | Non
             return await _to_owner(db, event, "allocation.failed", "could not start")
         case "provisioning.force_release_requested":
             return await _to_owner(db, event, "allocation.ended", "was released")
-        case "provisioning.releasing.completed" if data["reason_code"] in _UNASKED_ENDS:
+        case "provisioning.releasing.completed" if data["reason_code"] in _UNASKED_ENDS or (
+            # One that was running has been told of already.
+            data["reason_code"] == "budget_exceeded" and not data["node_id"]
+        ):
             return await _to_owner(db, event, "allocation.ended", "has ended")
         case "provisioning.release_failed":
             text = (
@@ -69,15 +64,9 @@ async def _words_for(db: Reader, event: Event, waited: set[str]) -> _Words | Non
         case "nodes.gpu_missing":
             text = f"It no longer reports {data['gpu_id']}, which is not sold until it is back."
             return await _to_staff(db, event.subject, "node.gpu_missing", "has lost a GPU", text)
-        case "billing.balance_depleted":
-            text = "Its paid allocations were released. Ask an admin for credit."
-            return await _to_payers(db, event, "balance.depleted", "has run out of money", text)
-        case "payments.balance_credited":
-            credited = f"was credited {data['amount']} {db.process.settings.currency}"
-            return await _to_payers(db, event, "balance.credited", credited, "The money can be spent now.")
         case "webhooks.failing":
             text = f"{data['error']} See what it missed with `gpuaas webhooks dead-letters {event.subject}`."
-            return _Words("webhook.failing", "A webhook is failing", text, await _managers(db, event))
+            return Words("webhook.failing", "A webhook is failing", text, await managers(db, event))
     return None
 
 
@@ -93,32 +82,23 @@ async def _waited_long(db: Reader, allocation_ids: list[str]) -> set[str]:
     return {row["id"] for row in rows}
 
 
-async def _to_owner(db: Reader, event: Event, kind: str, happened: str, text: str | None = None) -> _Words:
+async def _to_owner(db: Reader, event: Event, kind: str, happened: str, text: str | None = None) -> Words:
     """The project's managers stand in for a service account, and for a user who has left or is disabled."""
     owner, reason = await db.one("SELECT principal_id, reason FROM allocations WHERE id = $1", event.subject)
     present = owner in await members.users_of(db, event.data["org_id"], event.data["project_id"])
     title = f"{event.data['name']} {happened}"
-    return _Words(
-        kind, title, text or reason or f"{title}.", [owner] if present else await _managers(db, event)
+    return Words(
+        kind, title, text or reason or f"{title}.", [owner] if present else await managers(db, event)
     )
 
 
-async def _to_payers(db: Reader, event: Event, kind: str, happened: str, text: str) -> _Words:
-    name = await db.value("SELECT name FROM orgs WHERE id = $1", event.subject)
-    return _Words(kind, f"The org {name} {happened}", text, await _managers(db, event))
-
-
-async def _to_staff(db: Reader, node_id: str, kind: str, happened: str, text: str) -> _Words:
+async def _to_staff(db: Reader, node_id: str, kind: str, happened: str, text: str) -> Words:
     name = await db.value("SELECT name FROM nodes WHERE id = $1", node_id)
     staff = await db.rows(
         "SELECT id FROM users JOIN principals USING (id) WHERE role IN ('admin', 'ops') AND disabled_at IS NULL"
     )
     text += f" See `gpuaas admin nodes show {name}`."
-    return _Words(kind, f"The node {name} {happened}", text, [user["id"] for user in staff])
-
-
-async def _managers(db: Reader, event: Event) -> list[str]:
-    return await members.users_of(db, event.data["org_id"], event.data["project_id"], at_least=Role.ADMIN)
+    return Words(kind, f"The node {name} {happened}", text, [user["id"] for user in staff])
 
 
 async def notify_of_offline_nodes(db: Database) -> None:

@@ -65,6 +65,24 @@ MINIMUM_RUNWAY = Key(
     "How much time must be affordable to start",
     stricter="higher",
 )
+LOW_BALANCE = Key("billing.low_balance_threshold", _MONEY, "5.00", "The balance below which an org is warned")
+STOP_WARNING = Key(
+    "billing.stop_warning_seconds",
+    _whole(10, 30 * 86400),
+    3600,
+    "How long before its money ends an org is warned",
+)
+MINIMUM_DEPOSIT = Key("billing.minimum_deposit", _MONEY, "10.00", "The smallest card top-up")
+MAXIMUM_DEPOSIT = Key("billing.maximum_deposit", _MONEY, "1000.00", "The largest card top-up")
+REFUND_WINDOW = Key(
+    "billing.refund_window_days", _whole(0, 3660), 30, "How long a refund goes back to the card"
+)
+FAULT_CREDIT = Key(
+    "billing.fault_credit_seconds",
+    _whole(0, MAX_DURATION_SECONDS),
+    3600,
+    "How much of its last running time is credited to an allocation that a fault ends",
+)
 MAX_CONCURRENT = Key(
     "allocation.max_concurrent_per_user",
     _whole(0, 1_000_000),
@@ -196,10 +214,6 @@ PUBLIC_PORTS = Key(
 )
 
 _RESERVED: list[Key[Any]] = [
-    Key("billing.low_balance_threshold", _MONEY, "5.00", "The balance at which an org is warned"),
-    Key("billing.minimum_deposit", _MONEY, "10.00", "The smallest card top-up"),
-    Key("billing.maximum_deposit", _MONEY, "1000.00", "The largest card top-up"),
-    Key("billing.refund_window_days", _whole(0, 3660), 30, "How long a refund goes back to the card"),
     Key("allocation.idle_timeout_seconds", _or_null(_SECONDS), None, "When an idle allocation is reclaimed"),
     Key("allocation.minimum_gap_seconds", _SECONDS, 86400, "The shortest gap for work without a duration"),
     Key("allocation.isolation_model", _ISOLATION, "user-revoke", "How bare metal is cleaned"),

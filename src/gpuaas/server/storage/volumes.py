@@ -1,6 +1,7 @@
 """A project's folders that outlive allocations. Only a request to delete one removes its files."""
 
-from gpuaas.server.billing import funds, meters
+from gpuaas.server.billing import funds, meters, terms
+from gpuaas.server.billing.budgets import Spender
 from gpuaas.server.fleet import nodes, skus
 from gpuaas.server.kit.access import Caller
 from gpuaas.server.kit.db import Reader, Row, Transaction
@@ -31,7 +32,8 @@ def unknown(reference: str) -> NotFound:
 async def create(tx: Transaction, caller: Caller, new: NewVolume) -> str:
     shared = None if new.file_system is None else await file_systems.find(tx, new.file_system, caller.org_id)
     node_id = None if new.node is None else await _usable_node(tx, new.node, caller.org_id)
-    rate = (await values.current(tx)).get(keys.VOLUME_PRICE, caller.org_id, caller.project_id)
+    list_rate = (await values.current(tx)).get(keys.VOLUME_PRICE, caller.org_id, caller.project_id)
+    rate = await terms.price_for(tx, caller.org_id, list_rate)
     await _require_room(tx, caller, new.size_gib, rate)
     volume_id: str | None = await tx.value(
         """INSERT INTO volumes (id, org_id, project_id, name, status, size_gib, hourly_rate_micros, file_system_id,
@@ -55,6 +57,7 @@ async def create(tx: Transaction, caller: Caller, new: NewVolume) -> str:
         sku=shared.name if shared else "node-disk",
         hourly_rate_micros=rate,
         quantity=new.size_gib,
+        list_rate_micros=list_rate,
     )
     meters.start(tx, meter, tx.now())
     return volume_id
@@ -84,8 +87,7 @@ async def _require_room(tx: Transaction, caller: Caller, more_gib: int, rate: in
             policy=keys.VOLUME_QUOTA.name,
             limit=limit,
         )
-    balance = await funds.balance(tx, caller.org_id)
-    await funds.require_runway(tx, balance, caller.org_id, caller.project_id, rate * more_gib)
+    await funds.require_runway(tx, await funds.live(tx, caller.org_id), Spender.of(caller), rate * more_gib)
 
 
 async def _lock(tx: Transaction, volume_id: str) -> Row:

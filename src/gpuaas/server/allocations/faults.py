@@ -1,0 +1,133 @@
+"""Nobody pays for our faults, and nobody has to ask. Meters pause with their nodes, and lost work is credited."""
+
+from datetime import datetime, timedelta
+
+from gpuaas.server.allocations.states import UNFINISHED, Allocation, lock
+from gpuaas.server.billing import ledger, meters
+from gpuaas.server.kit import audit, events
+from gpuaas.server.kit.db import Database, Row, Transaction
+from gpuaas.server.policy import keys, values
+from gpuaas.wire.money import from_micros
+
+_SCAN_LAG = timedelta(minutes=2)
+"""A command usually dies of a GPU's fault before the node's next look at its hardware."""
+_IN_WORDS = {
+    "node_lost": "its node was lost",
+    "workload_lost": "its node lost it",
+    "gpu_fault": "a GPU failed",
+}
+_OUT_OF_STEP = f"""
+    SELECT a.id, a.attempt_id, m.paused, coalesce(n.last_seen_at, a.started_at) AS last_seen_at
+    FROM nodes n JOIN allocations a ON a.node_id = n.id JOIN meters m ON m.id = a.attempt_id
+    WHERE n.offline_since IS NOT NULL AND a.{UNFINISHED} AND m.running AND NOT m.paused
+    UNION ALL
+    SELECT a.id, a.attempt_id, m.paused, NULL
+    FROM meters m JOIN allocations a ON a.id = m.resource_id JOIN nodes n ON n.id = a.node_id
+    WHERE m.paused AND n.offline_since IS NULL"""
+
+
+async def follow_nodes(db: Database) -> None:
+    """Pause the meters of a node that is offline, from its last heartbeat, and resume those of one that is back."""
+    for seen in await db.rows(_OUT_OF_STEP):
+        async with db.transaction() as tx:
+            await lock(tx, seen["id"])
+            row = await tx.row(f"SELECT * FROM ({_OUT_OF_STEP}) each WHERE id = $1", seen["id"])
+            if row and row["paused"]:
+                meters.resume(tx, row["attempt_id"])
+            elif row:
+                meters.pause(tx, row["attempt_id"], row["last_seen_at"])
+
+
+def note_loss(tx: Transaction, allocation: Allocation, cause: str, last_seen_at: datetime) -> None:
+    tx.write(
+        """INSERT INTO faults (attempt_id, cause, evidence, noticed_at) VALUES ($1, $2, $3, $4)
+           ON CONFLICT (attempt_id) DO UPDATE SET cause = $2, evidence = faults.evidence || $3""",
+        *(allocation.attempt_id, cause, {"last_seen_at": last_seen_at}, tx.now()),
+    )
+
+
+async def note_gpu_fault(tx: Transaction, node_id: str, gpu_id: str, reasons: list[str]) -> None:
+    tx.write(
+        """INSERT INTO faults AS f (attempt_id, cause, gpu_ids, evidence, noticed_at)
+           SELECT t.id, 'gpu_fault', ARRAY[$2], jsonb_build_object($2::text, $3::text[]), $4
+           FROM attempts t JOIN meters m USING (id)
+           WHERE t.node_id = $1 AND $2 = ANY(t.gpu_ids) AND coalesce(m.ended_at, $4) >= $5
+           ON CONFLICT (attempt_id) DO UPDATE
+           SET gpu_ids = array_remove(f.gpu_ids, $2) || $2::text, evidence = f.evidence || excluded.evidence""",
+        *(node_id, gpu_id, reasons, tx.now(), tx.now() - _SCAN_LAG),
+    )
+
+
+async def credit_ended(db: Database) -> None:
+    due = """SELECT f.*, t.allocation_id, t.exit_code, t.node_id, cardinality(t.gpu_ids) AS gpus,
+                 EXISTS (SELECT FROM devices d WHERE d.node_id = t.node_id AND d.gpu_id = ANY(f.gpu_ids)
+                         AND NOT (d.present AND d.healthy)) AS still_faulty
+             FROM faults f JOIN attempts t ON t.id = f.attempt_id JOIN allocations a ON a.id = t.allocation_id
+             WHERE NOT f.settled AND a.status IN ('released', 'failed', 'release_failed')"""
+    for seen in await db.rows(due):
+        async with db.transaction() as tx:
+            allocation = await lock(tx, seen["allocation_id"])
+            if fault := await tx.row(
+                f"{due} AND f.attempt_id = $1 FOR NO KEY UPDATE OF f", seen["attempt_id"]
+            ):
+                tx.write("UPDATE faults SET settled = true WHERE attempt_id = $1", fault["attempt_id"])
+                await _credit(tx, allocation, fault)
+
+
+async def _credit(tx: Transaction, allocation: Allocation, fault: Row) -> None:
+    """Its last stretch in full. Before that, the failed GPUs' share since their fault."""
+    seconds = (await values.current(tx)).get(keys.FAULT_CREDIT, allocation.org_id, allocation.project_id)
+    ended_at, noticed_at = allocation.ended_at or tx.now(), fault["noticed_at"]
+    of_gpu = fault["cause"] == "gpu_fault"
+    if not seconds or (of_gpu and not (fault["still_faulty"] or ended_at <= noticed_at + _SCAN_LAG)):
+        return
+    # A command that succeeded lost nothing but the use of that GPU.
+    last_stretch = ended_at - timedelta(seconds=0 if fault["exit_code"] == 0 and of_gpu else seconds)
+    total, before_last, before_fault, charge_id = await tx.one(
+        """SELECT posted_micros, meter_amount(id, $2), meter_amount(id, $3),
+               (SELECT t.id FROM ledger_transactions t WHERE meter_id = $1 AND kind = 'charge'
+                ORDER BY t.id DESC LIMIT 1)
+           FROM meters WHERE id = $1""",
+        *(fault["attempt_id"], last_stretch, min(noticed_at, last_stretch)),
+    )
+    micros = (
+        total - before_last + (before_last - before_fault) * len(fault["gpu_ids"]) // max(fault["gpus"], 1)
+    )
+    if micros <= 0:
+        return
+    evidence = {
+        "cause": fault["cause"],
+        "node_id": fault["node_id"],
+        "noticed_at": noticed_at,
+        "ended_at": ended_at,
+        "exit_code": fault["exit_code"],
+        "observed": fault["evidence"],
+        keys.FAULT_CREDIT.name: seconds,
+    }
+    await ledger.lock(tx, allocation.org_id)
+    ledger.post(
+        tx,
+        allocation.org_id,
+        "fault_credit",
+        f"Credit for {allocation.name}, because {_IN_WORDS[fault['cause']]}",
+        cash=micros,
+        other_side="fault_credit",
+        project_id=allocation.project_id,
+        meter_id=fault["attempt_id"],
+        corrects_id=charge_id,
+        details=evidence,
+    )
+    amount = from_micros(micros)
+    audit.record(
+        tx, "balance.credit_fault", allocation.id, allocation.project_id, {"amount": amount, **evidence}
+    )
+    events.emit(
+        tx,
+        "billing.fault_credited",
+        allocation.id,
+        org_id=allocation.org_id,
+        project_id=allocation.project_id,
+        name=allocation.name,
+        amount=amount,
+        cause=fault["cause"],
+    )

@@ -1,0 +1,229 @@
+"""Random histories, beside a model that is simple enough to check by eye."""
+
+import asyncio
+import random
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
+
+import pytest
+
+from gpuaas.server.billing import budgets, grants, holds, meters, statements
+from gpuaas.server.kit.db import UNREACHABLE
+from gpuaas.server.kit.errors import PaymentRequired
+from gpuaas.server.kit.ids import new_id
+from gpuaas.server.payments import reconciling
+from gpuaas.wire.money import from_micros, to_micros
+from tests.rigs.cloud import until
+from tests.rigs.money import key
+
+
+@dataclass
+class Meter:
+    id: str
+    rate: int
+    hold: str | None
+    seconds: Fraction = Fraction()
+    running: bool = True
+
+    @property
+    def micros(self):
+        exact = self.rate * self.seconds / 3600
+        return max(int(exact + Fraction(1, 2)), exact > 0)
+
+
+@dataclass
+class Model:
+    """The balance is what came in, less what went out and what was used."""
+
+    money: int = 0
+    meters: list = field(default_factory=list)
+    holds: dict = field(default_factory=dict)
+    paid: set = field(default_factory=set)
+
+    @property
+    def balance(self):
+        return self.money - sum(meter.micros for meter in self.meters)
+
+    @property
+    def held(self):
+        drawn = {meter.hold: meter.micros for meter in self.meters}
+        return sum(max(0, micros - drawn.get(hold, 0)) for hold, micros in self.holds.items())
+
+
+class History:
+    def __init__(self, seed, cloud, stripe, payer):
+        self.random, self.model = random.Random(seed), Model()
+        self.cloud, self.stripe, self.payer = cloud, stripe, payer
+        self.spender = budgets.Spender(payer.org_id, payer.api.user.default_project_id, payer.api.user.id)
+        self.did, self.delayed = set(), []
+
+    async def pay(self):
+        session_id = await self.payer.begin(str(Decimal(self.random.randrange(1000, 100_000)) / 100))
+        self.stripe.pay(session_id, delayed=(delayed := self.random.random() < 0.4))
+        self.delayed += [session_id] * delayed
+
+    async def settle(self):
+        if self.delayed:
+            self.stripe.settle(self.delayed.pop(), succeeded=self.random.random() < 0.7)
+
+    async def deliver(self):
+        """Some of all that has ever happened: late, twice, and at once."""
+        some = self.random.choices(self.stripe.events, k=6) if self.stripe.events else []
+        await asyncio.gather(*map(self.payer.hear, some))
+
+    async def refund(self):
+        micros = self.random.randrange(1, 20_000) * 10_000
+        await self.catch_up()
+        reply = await self.payer.refund(str(from_micros(micros)))
+        if reply.status_code == 201:
+            assert micros <= self.model.balance - self.model.held
+            for part in reply.json()["items"]:
+                self.did.add(f"refund to {part['method']}")
+                self.model.money -= to_micros(Decimal(part["amount"])) * (part["method"] == "card")
+
+    async def fail_refund(self):
+        await self.catch_up()
+        if sent := self.stripe.of("refund", status="succeeded"):
+            self.stripe.fail_refund(refund := self.random.choice(sent))
+            self.model.money += refund["amount"] * 10_000
+            self.did.add("failed refund")
+
+    async def grant(self):
+        body = {"amount": str(from_micros(micros := self.random.randrange(1, 10**8))), "reason": "test"}
+        await self.cloud.admin.post(f"admin/orgs/{self.payer.org_id}/grants", body, key=key())
+        self.model.money += micros
+
+    async def hold(self):
+        await self.catch_up()
+        micros = self.random.randrange(1, 3 * 10**8)
+        fits = micros <= self.model.balance - self.model.held
+        with suppress(PaymentRequired):
+            async with self.cloud.db.transaction() as tx:
+                self.model.holds[hold := await holds.place(tx, self.spender, micros, "test")] = micros
+            assert fits
+            self.did.add("hold")
+            return await self.start(hold)
+        assert not fits
+        return None
+
+    async def start(self, hold=None):
+        rate, quantity = self.random.randrange(1, 10**5), self.random.randint(1, 8)
+        self.model.meters.append(meter := Meter(new_id(), rate * quantity, hold))
+        names = {
+            "resource_type": "test",
+            "resource_id": meter.id,
+            "resource_name": "m",
+            "sku": f"sku{quantity}",
+        }
+        started = meters.Meter(
+            id=meter.id,
+            **self.spender._asdict(),
+            **names,
+            hourly_rate_micros=rate,
+            quantity=quantity,
+            hold_id=hold,
+        )
+        async with self.cloud.db.transaction() as tx:
+            meters.start(tx, started, tx.now())
+
+    async def stop(self):
+        """Perhaps some time ago, as a late report would say."""
+        if running := [meter for meter in self.model.meters if meter.running]:
+            meter = self.random.choice(running)
+            ago = self.random.choice([0, int(meter.seconds * Fraction(self.random.random()))])
+            meter.seconds, meter.running = meter.seconds - ago, False
+            async with self.cloud.db.transaction() as tx:
+                meters.stop(tx, meter.id, tx.now() - timedelta(seconds=ago))
+                if meter.hold:
+                    await holds.give_back(tx, meter.hold)
+                    del self.model.holds[meter.hold]
+
+    async def wait(self):
+        microseconds = self.random.randrange(1, 10**6 * self.random.choice([60, 86400, 20 * 86400]))
+        await self.cloud.jump_to(self.cloud.clock.now() + timedelta(microseconds=microseconds))
+        for meter in self.model.meters:
+            meter.seconds += Fraction(microseconds, 10**6) * meter.running
+        await self.random.choice([self.work, self.kill_worker])()
+
+    async def work(self):
+        db = self.cloud.db
+        async with db.transaction() as tx:
+            await meters.accrue(tx)
+        for sweep in (meters.post_daily, grants.expire, reconciling.ask_stripe, statements.close_months):
+            await sweep(db)
+
+    async def kill_worker(self):
+        """At one of its first steps, with its connections to the database cut."""
+        worker = await self.cloud.replica(**self.stripe.settings)
+        doomed = History(0, worker, self.stripe, self.payer)
+        working = asyncio.create_task(doomed.work())
+        for _ in range(self.random.randrange(400)):
+            await asyncio.sleep(0)
+        if not working.done():
+            self.did.add("kill")
+        worker.db.pool.terminate()
+        with suppress(*UNREACHABLE):
+            await working
+        await self.cloud.stop_replicas()
+
+    async def catch_up(self):
+        async def all_sent():
+            for (refund_id,) in await self.cloud.db.rows("SELECT id FROM refunds WHERE status = 'pending'"):
+                await reconciling.send_refund(self.cloud.db, refund_id)
+            return "pending" not in await self.payer.refund_statuses()
+
+        await until(all_sent)
+        unheard = {e["id"]: e for e in self.stripe.events}
+        for (heard,) in await self.cloud.db.rows("SELECT id FROM stripe_events"):
+            unheard.pop(heard)
+        await self.payer.hear(*self.random.sample(list(unheard.values()), len(unheard)))
+        for session in self.stripe.of("checkout.session", payment_status="paid"):
+            self.model.money += session["amount_total"] * 10_000 * (session["id"] not in self.model.paid)
+            self.model.paid.add(session["id"])
+
+    async def compare(self):
+        await self.catch_up()
+
+        async def balance():
+            async with self.cloud.db.transaction() as tx:
+                await meters.accrue(tx)
+            shown = await self.payer.api.get("billing/balance")
+            return to_micros(Decimal(shown["balance"])), to_micros(Decimal(shown["held"]))
+
+        await until(balance, (self.model.balance, self.model.held))
+
+
+@pytest.mark.unsound
+@pytest.mark.parametrize("seed", range(3))
+async def test_random_histories_equal_the_model_to_the_millionth(cloud, stripe, payer, seed):
+    history, seen = History(seed, cloud, stripe, payer), {}
+    steps = "pay pay settle deliver deliver refund refund fail_refund grant hold start stop stop wait wait wait compare"
+    for number, step in enumerate(history.random.choices(steps.split(), k=120)):
+        await getattr(history, step)()
+        if number % 20 == 19:
+            assert await cloud.faults() == []
+            for statement in await payer.api.items("billing/statements"):
+                assert seen.setdefault(statement["month"], statement) == statement
+    await history.compare()
+    assert history.did >= {"refund to card", "failed refund", "hold", "kill"}
+
+    while any(meter.running for meter in history.model.meters):
+        await history.stop()
+    await cloud.pass_time(days=32)
+    await history.work()
+    closing = Decimal(0)
+    for statement in reversed(await payer.api.items("billing/statements")):
+        total = sum(Decimal(line["amount"]) for line in statement["lines"])
+        shown = [Decimal(statement[name]) for name in ("opening_balance", "total", "closing_balance")]
+        assert shown == [closing, total, closing := closing + total]
+    assert to_micros(closing) == history.model.balance and seen and await cloud.faults() == []
+
+    times = {"since": (cloud.clock.now() - timedelta(days=1000)).isoformat(), "page_size": 500}
+    for group_by in ("day", "sku,month"):
+        groups = await payer.api.items("billing/report", params=times | {"group_by": group_by})
+        assert sum(to_micros(Decimal(each["cost"])) for each in groups) == sum(
+            m.micros for m in history.model.meters
+        )
