@@ -45,7 +45,18 @@ def user(request, cloud, tmp_path):
         admin.admin.users.credit(name, "100.00", "test")
     user.name, url = name, cloud.urls[getattr(request, "param", "another gateway")]
     user.run("auth", "login", "--url", url, "--username", name, stdin="long enough\n")
-    user.run("allocations", "create", "--name", "box", "--gpus", "1", "-e", "GREETING=it's\ntwo lines")
+    user.run(
+        "allocations",
+        "create",
+        "--name",
+        "box",
+        "--gpus",
+        "1",
+        "-e",
+        "UID=1",
+        "-e",
+        "GREETING=it's\ntwo lines",
+    )
     yield user
     user.close()
     with cloud.client() as admin:

@@ -4,6 +4,7 @@ import importlib.util
 import shutil
 import sys
 import sysconfig
+from contextlib import suppress
 
 import pytest
 
@@ -71,9 +72,20 @@ def test_jupyterlab_runs_a_cell_through_the_proxy(cloud, user, browser, tmp_path
     page.goto(link)
     page.locator(".jp-LauncherCard[data-category=Notebook]").first.click()
     page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
-    page.locator(".jp-Notebook .cm-content").fill("import socket; print(socket.gethostname(), 6 * 7)")
-    page.keyboard.press("Shift+Enter")
-    assert page.locator(".jp-OutputArea-output").inner_text().strip() == "lab 42"
+    output = page.locator(".jp-OutputArea-output").first
+
+    def ran():
+        """On a busy machine, the page may drop what is typed while it is still settling."""
+        page.locator(".jp-Notebook .cm-content").last.fill(
+            "import socket; print(socket.gethostname(), 6 * 7)"
+        )
+        page.keyboard.press("Shift+Enter")
+        with suppress(Exception):
+            output.wait_for(timeout=10_000)
+        return output.is_visible()
+
+    until(ran)
+    assert output.inner_text().strip() == "lab 42"
     page.screenshot(path=tmp_path / "jupyterlab.png")
 
     strangers = browser.new_page()

@@ -6,6 +6,8 @@ import select
 import signal
 import termios
 
+from tests.rigs.processes import until
+
 
 class Keyboard:
     def __init__(self, user, *words):
@@ -41,13 +43,15 @@ def test_a_shell_is_recorded_resized_left_and_come_back_to(cloud, user):
     keyboard.types(b"until stty size | grep 120; do sleep 0.1; done; echo a$kept; cat\r", b"a42")
     keyboard.types(b"\x03", b"^C")
     keyboard.types(b"echo b$kept\r", b"b42")
-    keyboard.types(b"~.", b"The shell runs on")
+    os.write(keyboard.fd, b"~")
+    until(lambda: not select.select([keyboard.inner], [], [], 0)[0])
+    keyboard.types(b".", b"The shell runs on")
     assert keyboard.exit_code() == 0
     [terminal] = user.json("terminals", "list", "box")
 
     keyboard = Keyboard(user, "shell", "box", "--resume", terminal["id"])
     keyboard.sees(b"b42")
-    keyboard.types(b"\x15echo c$kept; exit $kept\r", b"c42")
+    keyboard.types(b"echo c$kept; exit $kept\r", b"c42")
     assert keyboard.exit_code() == 42
     [recording] = cloud.json("admin", "recordings", "list", "--user", user.name)
     cast = cloud.run("admin", "recordings", "download", recording["id"]).stdout
@@ -65,6 +69,8 @@ def test_a_shell_says_why_it_ended(user):
     assert keyboard.exit_code() == 5
     assert "Start another" in user.run("shell", "box", code=5).stderr
     user.run("shell", "nothing", code=4)
+    on_a_volume = ("-v", "out:/home/tenant/results", "--fetch", "results/model", "--", "true")
+    assert "gpuaas volumes fetch out" in user.run("run", *on_a_volume, code=1).stderr
 
 
 def test_ports_are_shown_shared_and_taken_back(user):

@@ -2,6 +2,7 @@
 
 import random
 import shlex
+import shutil
 import socket
 import subprocess
 
@@ -109,7 +110,8 @@ def test_host_keys_verify_when_a_name_is_used_again_and_only_under_the_projects_
     openssh(user, "ssh", "box", "true")
     user.run("allocations", "release", "box")
     user.run("allocations", "wait", "box")
-    assert "box is released" in openssh(user, "ssh", "box", "true", code=255).stderr
+    assert "box is released" in openssh(user, "ssh", "box.gpuaas", "true", code=255).stderr
+    assert "proxycommand" not in openssh(user, "ssh", "-G", "box").stdout
     for name in ("box", "Later"):
         user.run("allocations", "create", "--name", name)
         user.run("allocations", "wait", "--active", name)
@@ -183,3 +185,24 @@ def test_a_mapped_users_shells_are_theirs_alone_and_run_as_their_account(cloud, 
     cloud.run("admin", "projects", "members", "set", project, "admin", "admin")
     for words in (("shell", "mine"), ("ports", "open", "mine", "80"), ("ssh-proxy", "mine")):
         assert "only they can get in" in cloud.run(*words, env={"GPUAAS_PROJECT": project}, code=3).stderr
+
+
+def test_a_short_name_keeps_meaning_one_allocation(user):
+    (user.home / ".ssh" / "more").mkdir(parents=True)
+    (user.home / ".ssh" / "more" / "hosts").write_text("host = Work\ninclude config\n")
+    (user.home / ".ssh" / "config").write_text('Host never\nInclude "more/*"\n')
+    generated = user.run("ssh-config", "--no-include").stdout.strip()
+    user.run("allocations", "create", "--name", "work")
+    user.run("projects", "create", "other")
+    user.run(
+        "allocations", "create", "--name", "box", "-e", "GREETING=other", env={"GPUAAS_PROJECT": "other"}
+    )
+    assert "proxycommand" not in user.run("-F", generated, "-G", "work", program="ssh").stdout
+    assert user.run("-F", generated, "box", 'echo "$GREETING"', program="ssh").stdout.startswith("it's")
+
+    elsewhere = {"XDG_CONFIG_HOME": str(user.home / "elsewhere")}
+    shutil.copytree(user.home / "config", user.home / "elsewhere", ignore=shutil.ignore_patterns("ssh"))
+    assert "gpuaas ssh-keys add" in user.run("ssh", "box", "true", env=elsewhere, code=255).stderr
+    for words in (("release", "box"), ("wait", "box"), ("create", "--name", "box")):
+        user.run("allocations", *words, env=elsewhere)
+    assert "box is released" in user.run("-F", generated, "box", "true", program="ssh", code=255).stderr

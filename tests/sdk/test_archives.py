@@ -56,7 +56,12 @@ def test_within_a_repository_its_rules_and_its_tracked_files_count(tmp_path):
     (tmp_path / "app" / "gone").unlink()
 
     assert packed(tmp_path / "app") == {"b.env"}
-    assert packed(tmp_path / "scratch") == {".gitignore", "yes"}
+    with pytest.raises(FileProblem, match="ignores everything"):
+        packed(tmp_path / "scratch")
+
+    (tmp_path / "app").rename(tmp_path / "scratch" / "app")
+    (tmp_path / "app").symlink_to("scratch/app")
+    assert packed(tmp_path) == {".gitignore", "app"}
 
 
 @pytest.mark.parametrize("rules", [".env\r\n".encode("utf-16"), "*.log\r.env\r"])

@@ -43,6 +43,7 @@ trap '/bin/rm -rf "$folder"' EXIT
         "ForceCommand . $folder/session" "${sftp:+Subsystem sftp $sftp}"
     session=$GPUAAS_SESSION
     unset GPUAAS_HOST_KEY GPUAAS_HOST_CERTIFICATE GPUAAS_KEYS GPUAAS_SESSION PATH PWD OLDPWD SHLVL TERM _
+    unset UID EUID PPID SHELLOPTS BASHOPTS BASH_VERSINFO 2>/dev/null
     { export -p; printf '%s' "$session"; } >session
 ) || exit
 /usr/bin/env -i "$sshd" -i -e -f "$folder/config"

@@ -12,7 +12,8 @@ class Store:
     """Closed to all but the agent, and on the same file system as the sandboxes."""
 
     def volume(self, place: VolumePlace) -> Path:
-        return Path(place.file_system or self.root / "volumes", place.id)
+        """Its parent is closed to all but the agent, whatever mode a tenant gives this."""
+        return Path(place.file_system or self.root / "volumes", place.id, "files")
 
     @property
     def homes(self) -> Path:

@@ -25,8 +25,8 @@ async def serve(stream: ClientConnection, store: Store, request: FileRequest) ->
     top = store.folder(request.place)
     shared = isinstance(request.place, VolumePlace) and request.place.file_system
     # What cannot be seen must not pass for erased, or for empty.
-    if shared and not await asyncio.to_thread(top.parent.is_dir):
-        raise Declined("files_unavailable", f"The node does not have {top.parent} mounted. Ask an admin.")
+    if shared and not await asyncio.to_thread(Path(shared).is_dir):
+        raise Declined("files_unavailable", f"The node does not have {shared} mounted. Ask an admin.")
     match request:
         case ListFiles():
             with _reading():
@@ -40,7 +40,7 @@ async def serve(stream: ClientConnection, store: Store, request: FileRequest) ->
             await stream.send(msgspec.msgpack.encode(await _used_bytes(top)))
         case EraseFiles():
             await accept(stream)
-            await removal.tree(top)
+            await removal.tree(top.parent if isinstance(request.place, VolumePlace) else top)
             await stream.send(END)
 
 

@@ -131,6 +131,7 @@ def release(allocation: Reference, output: Output = Format.TABLE) -> None:
     """Stop it, and its charge."""
     with session() as client:
         show(client.allocations.release(allocation), output)
+        ssh_config.refresh(client)
 
 
 @app.command()

@@ -14,6 +14,7 @@ from gpuaas.cli import allocations, arguments, node_files, ssh_config
 from gpuaas.cli.output import note, pretence
 from gpuaas.cli.session import exit_code, session
 from gpuaas.sdk import Allocation, ApiError, Client, GpuaasError
+from gpuaas.wire import mounts
 from gpuaas.wire.problem import Problem
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def run(
     Waits its turn, streams the output, exits with the command's code, and prints the cost on stderr. Ctrl-C stops
     the command and the charge.
     """
-    _check_fetches(fetch or (), detach)
+    _check_fetches(fetch or (), volumes or (), detach)
     variables = arguments.variables(env)
     with session() as client:
         sent = client.run_files.send(".") if send else None
@@ -93,13 +94,18 @@ def run(
         raise typer.Exit(code)
 
 
-def _check_fetches(paths: Iterable[str], detach: bool) -> None:
+def _check_fetches(paths: Iterable[str], volumes: Iterable[str], detach: bool) -> None:
     """Before anything is paid for."""
     for path in paths:
         if detach:
             raise Problem("--fetch waits for the end, and -d does not. Use `gpuaas allocations fetch` later.")
         if path.startswith(("/", "~")) or ".." in path.split("/"):
             raise Problem(f"--fetch {path}: give a path within the folder that the command starts in.")
+        for name, _, place in (volume.partition(":") for volume in volumes):
+            if Path(mounts.HOME, path).is_relative_to(place.removesuffix(":ro").removesuffix(":rw")):
+                raise Problem(
+                    f"--fetch {path} is on a volume. Get it afterwards with `gpuaas volumes fetch {name}`."
+                )
 
 
 def _fetch(client: Client, job: Allocation, path: str, sent: "PackedFolder | None") -> int:

@@ -77,12 +77,17 @@ async def _attend(terminal: "TerminalSession") -> None:
 
 
 async def _type(terminal: "TerminalSession") -> None:
-    recent = b"\r"
+    last, held = b"\r", b""
     async for data in read_stdin():
-        if os.isatty(0) and len(data) <= len(_DETACH) and (recent + data).endswith(_DETACH):
+        data, held = held + data, b""
+        if os.isatty(0) and (last + data).endswith(_DETACH) and len(data) <= len(_DETACH):
+            await terminal.send(data[:-2])
             await terminal.detach()
             return
-        recent = (recent + data)[-2:]
+        if os.isatty(0) and (last + data).endswith(_DETACH[:-1]):
+            # As in ssh, the next key says what it is.
+            data, held = data[:-1], data[-1:]
+        last = data[-1:] or last
         await terminal.send(data)
     # A program that is reading takes one for itself, and one sent while the shell is busy can be lost.
     while True:

@@ -29,7 +29,7 @@ def ssh(
             problem = Problem(f"{target.name} is {target.status}. Start another.")
             problem.exit_code = 5
             raise problem
-        options = [word for line in ssh_config.options(client) for word in ("-o", line)]
+        options = [word for line in ssh_config.options(client, client.ssh.hosts()) for word in ("-o", line)]
     os.execv(program, ["ssh", *options, f"{target.id}.{SSH_DOMAIN}", *(words or ())])
 
 
@@ -43,7 +43,7 @@ def config(
     """
     _require_openssh()
     with session() as client:
-        names = ssh_config.write(client)
+        names = ssh_config.write(client, client.ssh.hosts())
     if include and ssh_config.include():
         note(f"Added one Include line at the top of {ssh_config.users_file()}.")
     print(ssh_config.generated_file())

@@ -1,5 +1,6 @@
 """Which of this machine's keys OpenSSH should offer."""
 
+import os
 import socket
 import subprocess
 from contextlib import suppress
@@ -28,4 +29,8 @@ def private_keys(client: Client, own_folder: Path) -> list[Path]:
         with suppress(OSError):
             if wanted & set(public.read_bytes().split()) and public.with_suffix("").exists():
                 found.append(public.with_suffix(""))
+    if not found and not os.environ.get("SSH_AUTH_SOCK"):
+        note(
+            "None of your SSH keys is in ~/.ssh here. Add this machine's with `gpuaas ssh-keys add FILE.pub`."
+        )
     return found

@@ -11,7 +11,7 @@ from gpuaas.cli.session import session
 from gpuaas.cli.streams import read_stdin, write_stdout
 from gpuaas.sdk import Client
 from gpuaas.wire.access import SSH_DOMAIN
-from gpuaas.wire.lifetimes import first_to_end
+from gpuaas.wire.lifetimes import first_to_end, reuse_buffers
 
 app = typer.Typer()
 _PIPE_BYTES = 1024 * 1024
@@ -28,6 +28,7 @@ def ssh_proxy(
         # Larger reads mean fewer frames.
         with suppress(OSError, AttributeError):
             fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    reuse_buffers()
     with session(url, project=project) as client, suppress(BrokenPipeError):
         asyncio.run(_carry(client, host.removesuffix(f".{SSH_DOMAIN}")))
 

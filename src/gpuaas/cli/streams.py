@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 from collections.abc import AsyncIterator
 
 from gpuaas.wire.streams import CHUNK_BYTES
@@ -9,21 +10,19 @@ from gpuaas.wire.streams import CHUNK_BYTES
 
 async def read_stdin() -> AsyncIterator[bytes]:
     """It stays blocking, because a terminal's mode is shared with the shell that started us."""
-    loop = asyncio.get_running_loop()
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
     while True:
-        readable = asyncio.Event()
-        try:
+        if not select.select([0], [], [], 0)[0]:
+            readable.clear()
             loop.add_reader(0, readable.set)
-        except PermissionError:
-            # A plain file cannot be waited for, and need not be.
-            readable.set()
-        try:
-            await readable.wait()
-        finally:
-            loop.remove_reader(0)
+            try:
+                await readable.wait()
+            finally:
+                loop.remove_reader(0)
         if not (data := os.read(0, CHUNK_BYTES)):
             return
         yield data
+        await asyncio.sleep(0)
 
 
 def write_stdout(data: bytes) -> None:

@@ -36,6 +36,8 @@ def pack(folder: Path, archive: IO[bytes], limit_mib: int | None) -> dict[str, f
                     f"Packed, the folder is over the limit of {limit_mib} MiB. The largest file so far is "
                     f"{max(sizes, key=sizes.__getitem__)}. List large files in .gitignore, and keep data on a volume."
                 )
+    if not packed and any(folder.iterdir()):
+        raise FileProblem(f"git ignores everything in {folder.absolute()}, so there is nothing to send.")
     return packed
 
 
@@ -47,7 +49,14 @@ def _files(folder: Path, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
                 f"{prefix}{name} is UTF-16, or has lines that end in CR alone, so git would miss its rules. "
                 f"Save it as UTF-8 with ordinary line ends."
             )
+    linked = {
+        parent
+        for parent in {up for name in names for up in Path(name).parents[:-1]}
+        if (folder / parent).is_symlink()
+    }
     for name in names:
+        if linked and not linked.isdisjoint(Path(name).parents):
+            continue  # Git still tracks it, but a link has taken its folder's place.
         try:
             status = (folder / name).lstat()
         except (FileNotFoundError, NotADirectoryError):
@@ -61,9 +70,10 @@ def _files(folder: Path, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _listed(folder: Path) -> list[str]:
-    listed = _git(folder, *_LIST)
-    if not listed:
-        # It is in no repository, or in one that ignores all of it. Its own rules count all the same.
+    if _git(folder, "rev-parse", "--git-dir"):
+        listed = _git(folder, *_LIST)
+    else:
+        # It is in no repository. Its own rules count all the same.
         with tempfile.TemporaryDirectory() as empty:
             _git(Path(empty), "init", "--bare", "--template=")
             listed = _git(folder, f"--git-dir={empty}", "--work-tree=.", *_LIST)

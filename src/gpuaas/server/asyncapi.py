@@ -42,11 +42,8 @@ def asyncapi() -> Json:
     messages["frame"] = {"name": "frame", "payload": _ref("components/schemas/NotificationFrame")}
     for name, frame in _SESSION_FRAMES.items():
         messages[name] = {"name": name, "payload": _ref(f"components/schemas/{frame.__name__}")}
-    messages["data"] = {
-        "name": "data",
-        "contentType": "application/octet-stream",
-        "summary": "A binary frame",
-    }
+    binary = {"type": "string", "format": "binary"}
+    messages["data"] = {"name": "data", "contentType": "application/octet-stream", "payload": binary}
     channels = _channels()
     operations: Json = {name: {"action": "send", "channel": _ref(f"channels/{name}")} for name in channels}
     operations["webhook"]["bindings"] = {"http": {"method": "POST"}}

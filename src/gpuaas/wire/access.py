@@ -102,6 +102,7 @@ _WHY_CLOSED = {
     "expired": "The terminal's time is up. Work under tmux or nohup goes on. Open another.",
     "displaced": "The terminal was resumed somewhere else.",
     "allocation_ended": "The allocation has ended.",
+    "agent_restarted": "The node's agent was restarted, which hangs up on terminals. Work under tmux or nohup goes on.",
     "access_lost": "You no longer have access to this allocation.",
 }
 

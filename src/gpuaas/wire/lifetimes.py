@@ -6,6 +6,8 @@ import signal
 from collections.abc import Coroutine
 from typing import Any
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 
 async def first_to_end(*parts: Coroutine[Any, Any, object]) -> None:
     """Run the parts until one returns or raises, and cancel the others."""
@@ -17,6 +19,15 @@ async def first_to_end(*parts: Coroutine[Any, Any, object]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def reuse_buffers() -> None:
+    """Left alone, glibc gives each large buffer back to the kernel, and a stream pays to fault in the next."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 4 * 1024 * 1024)
+        mallopt(_M_TRIM_THRESHOLD, 8 * 1024 * 1024)
 
 
 def run_until_signalled(main: Coroutine[Any, Any, object]) -> None:
@@ -34,4 +45,5 @@ def run_until_signalled(main: Coroutine[Any, Any, object]) -> None:
     # Each node and each stream holds a connection, and each workload a few files.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    reuse_buffers()
     uvloop.run(run())

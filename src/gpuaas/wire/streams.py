@@ -11,7 +11,7 @@ from gpuaas.wire.node_files import FileRequest, SendFolder
 
 GO = b"go"
 END = b""
-CHUNK_BYTES = 256 * 1024
+CHUNK_BYTES = 512 * 1024
 
 
 class OpenPort(Struct, frozen=True, kw_only=True, tag="port"):

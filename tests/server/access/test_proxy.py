@@ -10,8 +10,10 @@ import pytest
 from websockets import ConnectionClosed, InvalidStatus
 from websockets.asyncio.client import connect
 
+from gpuaas.server.access.proxy import front
 from tests.rigs.cloud import until
 from tests.rigs.components import require
+from tests.server.access.screen import terminal
 
 
 class Site:
@@ -227,3 +229,25 @@ async def test_an_operators_domain_is_used_with_secure_cookies(cloud, node, alic
     assert cookie["Cookie"].startswith("__Host-")
     told = (await site.send("/", "POST", cookie | {"Origin": site.origin})).json()["headers"]
     assert (told["origin"], told["x-forwarded-proto"]) == ("http://localhost:8000", "https")
+
+
+async def test_a_reply_that_the_loss_of_the_node_cuts_short_does_not_seem_whole(node, alice, site):
+    reply = await site.send("/events", headers=bearer(alice), stream=True)
+    await node.disconnect()
+    with pytest.raises(httpx.RemoteProtocolError):
+        await reply.aread()
+
+
+async def test_strangers_cannot_crowd_out_members_and_idle_connections_are_closed(
+    cloud, alice, site, monkeypatch
+):
+    monkeypatch.setattr(front, "MAX_AT_ONCE", 1)
+    await alice.ok("PUT", "allocations/app/ports/8000", {"public": True})
+    reply = await site.send("/events", stream=True)
+    assert await site.status("/") == 503
+    assert await Site(cloud, site.origin.replace("8000-", "8001-")).status("/", headers=bearer(alice)) == 502
+    await reply.aclose()
+    await until(lambda: site.status("/"), 200)
+    async with terminal(cloud, alice, await alice.get("allocations/app")) as screen:
+        to_the_app = "grep -c ':1F40 01 ' /proc/net/tcp"
+        await until(lambda: screen.run(to_the_app), "0")

@@ -170,6 +170,9 @@ async def test_a_shell_outlasts_the_server_and_is_hung_up_on_with_its_agent(clou
         assert "offline" in (await Screen(socket).ending())[0]["message"]
     await node.connect()
     await until(lambda: open_ids(alice), [])
+    body = {"terminal_id": screen.id}
+    refusal = await alice.refused(409, "terminal_closed", "POST", "allocations/box/terminal-token", body)
+    assert "agent was restarted" in refusal["message"]
     [recording] = await cloud.admin.items("admin/recordings")
     assert recording["reason_code"] == "agent_restarted"
     assert f"<42<{shell}>" in (await cloud.admin.send("GET", f"admin/recordings/{screen.id}/download")).text

@@ -196,3 +196,14 @@ async def test_the_sdk_hears_a_refusal_early_sends_again_after_a_pause_and_notic
     with Client(cloud.url, alice.token, pause=pause) as client:
         await asyncio.to_thread(use, client.storage)
     assert await files.read("kept") == b"0123456789"
+
+
+async def test_a_server_that_stops_ends_an_upload_cleanly_and_frees_its_quota(cloud, files):
+    feed = files.begin("model", 20 * MIB).add(bytes(MIB))
+    await until(lambda: files.usage("uploading_bytes"))
+    restarting = asyncio.create_task(cloud.restart())
+    await until(lambda: cloud.db.process.signals.closing)
+    feed.add(bytes(MIB))
+    await restarting
+    assert await files.usage("uploading_bytes") == 0
+    await feed.hang_up()

@@ -67,7 +67,7 @@ async def test_a_home_is_kept_when_its_workload_ends_with_no_agent_there(cloud, 
     job = await alice.allocate(command=["sh", "-c", script], volumes=[at("signal", "/signal")])
     agent.process.kill()
     await until(lambda: cloud.db.value("SELECT status FROM nodes"), "offline")
-    [folder] = (agent.folder / "volumes").iterdir()
+    [folder] = (agent.folder / "volumes").glob("*/files")
     (folder / "go").touch()
     await until((folder / "go").exists, False)
 
@@ -89,7 +89,7 @@ async def test_run_sends_the_folder_and_fetches_the_results(cloud, agent, gpuaas
 
     words = ["run", "--send", "--fetch", "missing", "--fetch", ".", "-v", "v:/v", "--", "./job.sh"]
     running = asyncio.create_task(gpuaas(*words, cwd=here, code=3))
-    [folder] = await until(lambda: list(agent.folder.glob("volumes/*")))
+    [folder] = await until(lambda: list(agent.folder.glob("volumes/*/files")))
     (here / "in é.txt").write_text("edited meanwhile")
     (folder / "go").touch()
     ran = await running

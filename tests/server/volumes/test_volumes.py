@@ -33,7 +33,7 @@ async def test_a_volume_is_charged_by_its_size_until_it_is_deleted(cloud, alice,
 async def test_what_is_stored_beyond_its_size_is_charged_too(cloud, alice, node):
     volume = await alice.post("volumes", {"name": "data"})
     job = await alice.allocate(volumes=[at("data", "/data")])
-    (folder := node.folder / "volumes" / volume["id"]).mkdir(parents=True)
+    (folder := node.folder / "volumes" / volume["id"] / "files").mkdir(parents=True)
     with (folder / "large").open("wb") as file:
         os.posix_fallocate(file.fileno(), 0, 2**30 + 1)
 
@@ -159,7 +159,7 @@ async def test_a_node_with_volumes_goes_only_by_force_and_their_charge_stops(clo
 
 async def test_a_volume_deleted_while_its_node_is_away_is_erased_on_its_return(cloud, alice, node, data):
     await alice.reaches(await alice.release(await alice.allocate(volumes=[at("data", "/d")])), "released")
-    (folder := node.folder / "volumes" / data["id"] / "deep").mkdir(parents=True)
+    (folder := node.folder / "volumes" / data["id"] / "files" / "deep").mkdir(parents=True)
     await node.disconnect()
     await alice.refused(503, "service_unavailable", "GET", "volumes/data/files")
     await alice.ok("DELETE", "volumes/data")

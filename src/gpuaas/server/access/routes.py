@@ -45,7 +45,7 @@ async def create_terminal_token(
     """
     target, wanted = await _admit(tx, caller, id), body or TerminalRequest.model_validate({})
     if wanted.terminal_id:
-        await terminals.get_open(tx, target.id, wanted.terminal_id, caller.principal_id)
+        await terminals.require_resumable(tx, target.id, wanted.terminal_id, caller.principal_id)
     token, expires_at = tickets.issue(
         tx, terminal_socket.TICKET, Entrant.of(caller), target.id, wanted.model_dump()
     )

@@ -11,7 +11,7 @@ from gpuaas.server.kit.errors import Conflict, NotFound, Refusal
 from gpuaas.server.kit.ids import id_or_none, new_id
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.server.policy import keys, values
-from gpuaas.wire.access import Terminal
+from gpuaas.wire.access import Terminal, closed
 from gpuaas.wire.access_requests import TerminalRequest
 from gpuaas.wire.resources import Page
 from gpuaas.wire.streams import OpenTerminal
@@ -38,6 +38,15 @@ async def get_open(
             "terminal", terminal_id, "It may have ended. `gpuaas terminals list` shows the open ones."
         )
     return Terminal(**row)
+
+
+async def require_resumable(db: Reader, allocation_id: str, terminal_id: str, principal_id: str) -> None:
+    if reason_code := await db.value(
+        "SELECT reason_code FROM terminals WHERE id = $1 AND allocation_id = $2 AND principal_id = $3",
+        *(terminal_id, allocation_id, principal_id),
+    ):
+        raise Conflict("terminal_closed", closed(reason_code).message, reason_code=reason_code)
+    await get_open(db, allocation_id, terminal_id, principal_id)
 
 
 async def ids_of(db: Reader, allocation_id: str, principal_id: str) -> list[str]:

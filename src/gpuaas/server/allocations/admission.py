@@ -38,6 +38,14 @@ async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> 
         raise Invalid(
             f"Homes are not kept here ({keys.KEEP_HOME.name} is 0), so nothing could be fetched. Write to a volume."
         )
+    if (
+        request.must_keep_home
+        and not request.sent_folder_id
+        and (home := await tx.value("SELECT home FROM site_users WHERE user_id = $1", caller.principal_id))
+    ):
+        raise Invalid(
+            f"Your commands start in {home}, where their files stay. To fetch results, send a folder too."
+        )
     balance = await funds.balance(tx, caller.org_id)
     rate = offer.hourly_rate_micros * max(offer.gpus, 1)
     await funds.require_runway(tx, balance, caller.org_id, caller.project_id, rate)

@@ -10,7 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
 from gpuaas.server.kit.db import Transaction
-from gpuaas.server.kit.errors import BadRange, Invalid
+from gpuaas.server.kit.errors import BadRange, Invalid, Unavailable
 
 T = TypeVar("T")
 BYTES = "application/octet-stream"
@@ -44,6 +44,8 @@ class Upload:
                 ) from None
             if not chunk:
                 return
+            if self._request.app.state.db.process.signals.closing:
+                raise Unavailable("The server is stopping, so nothing was stored. Send it again.")
             yield chunk
 
     async def finish(self, change: Callable[[Transaction], Awaitable[T]]) -> T:

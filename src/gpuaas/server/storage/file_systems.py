@@ -6,6 +6,7 @@ from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.server.kit.errors import Conflict, NotFound
 from gpuaas.server.kit.ids import id_or_none, new_id
 from gpuaas.server.kit.paging import PageRequest
+from gpuaas.server.storage import exposure
 from gpuaas.wire.resources import Page
 from gpuaas.wire.volume_requests import NewFileSystem
 from gpuaas.wire.volumes import FileSystemDetail
@@ -17,6 +18,7 @@ _FILE_SYSTEMS = f"""
 
 async def add(tx: Transaction, new: NewFileSystem) -> FileSystemDetail:
     await tenancy.require_orgs(tx, new.org_ids)
+    await exposure.require_unseen(tx, new.path)
     if not await tx.value(
         """INSERT INTO file_systems (id, name, path, node_labels, org_ids, created_at)
            VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true""",

@@ -5,6 +5,7 @@ from gpuaas.server.kit.errors import Conflict, NotFound
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.server.policy import values
+from gpuaas.server.storage import exposure
 from gpuaas.wire import mounts, workloads
 from gpuaas.wire.resources import Page
 from gpuaas.wire.volume_requests import HostMountSettings
@@ -15,7 +16,7 @@ _COLUMNS = "id, name, source, path, project_ids, node_labels"
 
 async def publish(tx: Transaction, name: str, settings: HostMountSettings) -> HostMountDetail:
     """Two may have one path, if no node can have the labels of both."""
-    await tx.execute("SELECT pg_advisory_xact_lock(hashtext('gpuaas host mounts'))")
+    await exposure.require_no_volumes(tx, "source", settings.source)
     for project_id in settings.project_ids:
         await values.org_of(tx, project_id)
     for other in await tx.rows(

@@ -4,6 +4,7 @@ from gpuaas.server.identity import users
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, Invalid, NotFound
 from gpuaas.server.kit.paging import PageRequest
+from gpuaas.server.storage import exposure
 from gpuaas.wire.resources import Page
 from gpuaas.wire.volume_requests import SiteUserSettings, may_be_login
 from gpuaas.wire.volumes import SiteUser
@@ -16,6 +17,8 @@ async def map_user(tx: Transaction, reference: str, settings: SiteUserSettings) 
     user = await users.find(tx, reference)
     if not may_be_login(login := settings.login or user.username):
         raise Invalid(f"login: '{login}' cannot be one. Give the name that the account has at the site.")
+    if settings.home:
+        await exposure.require_no_volumes(tx, "home", settings.home)
     tx.write(
         """INSERT INTO site_users (user_id, login, uid, gid, groups, home) VALUES ($1, $2, $3, $4, $5, $6)
            ON CONFLICT (user_id) DO UPDATE SET login = $2, uid = $3, gid = $4, groups = $5, home = $6""",

@@ -82,12 +82,16 @@ def _volume(host: Host, spec: WorkloadSpec, mount: VolumeMount) -> str:
     try:
         if mount.new:
             if mount.place.file_system is None:
-                folder.parent.mkdir(mode=0o700, exist_ok=True)
+                folder.parents[1].mkdir(mode=0o700, exist_ok=True)
+            folder.parent.mkdir(mode=0o700, exist_ok=True)
             _make(folder, owner)
         # Later it is never made anew: an empty folder would hide that a disk is not mounted.
         found, wanted = folder.lstat().st_uid, os.geteuid() if owner is None else owner
         if found != wanted:
             raise OSError(errno.EPERM, f"its folder belongs to uid {found}, and this node needs {wanted}")
+        if owner is not None:
+            # `rsync -a` sets it, and would shut out the project's mapped users.
+            folder.chmod(0o2770)
     except OSError as error:
         raise StartFailed(
             "volume_unavailable",
@@ -102,7 +106,6 @@ def _make(folder: Path, owner: int | None) -> None:
     if owner is None:
         return
     os.chown(folder, owner, owner, follow_symlinks=False)
-    folder.chmod(0o2770)
     try:
         os.setxattr(folder, "system.posix_acl_default", _GROUP_MAY_WRITE)
     except OSError as error:

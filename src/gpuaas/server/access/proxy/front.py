@@ -33,7 +33,8 @@ class AppProxy:
         self._api = api
         self._db = db
         self._hosts = ports.host_pattern(db.process.settings)
-        self._busy: Counter[str] = Counter()
+        self._busy: Counter[tuple[str, bool]] = Counter()
+        """By allocation, and by whether the port is public, so that strangers cannot crowd out its members."""
         self.upstream = Upstream(db)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -84,7 +85,7 @@ class AppProxy:
             await entry.keep_checking(db, address.allocation_id, admit)
             raise Unavailable("The server is restarting. Try again.")
 
-        with self._counted(target.id):
+        with self._counted((target.id, public)):
             if scope["type"] == "http":
                 work = forwarding.request(self.upstream, Request(scope, receive), send, address, target)
             else:
@@ -92,18 +93,18 @@ class AppProxy:
             await first_to_end(work, guard())
 
     @contextmanager
-    def _counted(self, allocation_id: str) -> Iterator[None]:
-        if self._busy[allocation_id] >= MAX_AT_ONCE:
+    def _counted(self, lane: tuple[str, bool]) -> Iterator[None]:
+        if self._busy[lane] >= MAX_AT_ONCE:
             raise Unavailable(
                 f"An allocation takes {MAX_AT_ONCE} requests at once. Try again.", limit=MAX_AT_ONCE
             )
-        self._busy[allocation_id] += 1
+        self._busy[lane] += 1
         try:
             yield
         finally:
-            self._busy[allocation_id] -= 1
-            if not self._busy[allocation_id]:
-                del self._busy[allocation_id]
+            self._busy[lane] -= 1
+            if not self._busy[lane]:
+                del self._busy[lane]
 
 
 def _explain(refusal: Refusal, connection: HTTPConnection) -> Response:

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -15,13 +15,13 @@ from gpuaas.server.kit.db import Database
 from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.streams import CHUNK_BYTES, OpenPort
 
-_IDLE_CONNECTIONS, _IDLE_SECONDS = 100, 30
+_IDLE_CONNECTIONS, _IDLE_SECONDS = 100, 4
 
 
 class Upstream(httpcore.AsyncNetworkBackend):
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._carrying: set[asyncio.Task[None]] = set()
+        self._tasks = {asyncio.create_task(self._close_idle())}
         self._pool = httpcore.AsyncConnectionPool(
             max_connections=None,
             max_keepalive_connections=_IDLE_CONNECTIONS,
@@ -29,11 +29,19 @@ class Upstream(httpcore.AsyncNetworkBackend):
             network_backend=self,
         )
 
+    async def _close_idle(self) -> None:
+        """The pool does that only when it is used, and an app that serves one connection at a time would wait."""
+        while True:
+            await asyncio.sleep(_IDLE_SECONDS / 2)
+            for connection in self._pool.connections:
+                if connection.has_expired():
+                    await connection.aclose()
+
     async def close(self) -> None:
         await self._pool.aclose()
-        for task in self._carrying:
+        for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._carrying, return_exceptions=True)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def request(
         self, target: Target, port: int, method: str, path: bytes, **parts: Any
@@ -43,16 +51,18 @@ class Upstream(httpcore.AsyncNetworkBackend):
         )
         return await self._pool.handle_async_request(httpcore.Request(method, url, **parts))
 
-    async def connect(self, node_id: str, workload_id: str, port: int) -> socket.socket:
-        """The stream lasts until either the socket or the app's end is closed."""
+    async def connect(
+        self, node_id: str, workload_id: str, port: int, app_ended: Callable[[], None] = lambda: None
+    ) -> socket.socket:
+        """The stream lasts until the socket or the app's end is closed, or the node is lost."""
         async with AsyncExitStack() as stack:
             request = OpenPort(workload_id=workload_id, port=port)
             stream = await stack.enter_async_context(open_stream(self._db, node_id, request))
             near, far = socket.socketpair()
             stack.enter_context(far).setblocking(False)
-            task = asyncio.create_task(_carry(stack.pop_all(), stream, far))
-        self._carrying.add(task)
-        task.add_done_callback(self._carrying.discard)
+            task = asyncio.create_task(_carry(stack.pop_all(), stream, far, app_ended))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         return near
 
     async def connect_tcp(
@@ -64,10 +74,13 @@ class Upstream(httpcore.AsyncNetworkBackend):
         socket_options: Iterable[Any] | None = None,
     ) -> httpcore.AsyncNetworkStream:
         workload_id, node_id = host.split(".")
-        return _Connection(await self.connect(node_id, workload_id, port))
+        app_ended = asyncio.Event()
+        return _Connection(await self.connect(node_id, workload_id, port, app_ended.set), app_ended)
 
 
-async def _carry(resources: AsyncExitStack, stream: Stream, far: socket.socket) -> None:
+async def _carry(
+    resources: AsyncExitStack, stream: Stream, far: socket.socket, app_ended: Callable[[], None]
+) -> None:
     loop = asyncio.get_running_loop()
 
     async def to_app() -> None:
@@ -77,6 +90,7 @@ async def _carry(resources: AsyncExitStack, stream: Stream, far: socket.socket) 
     async def from_app() -> None:
         while data := await stream.recv(decode=False):
             await loop.sock_sendall(far, data)
+        app_ended()
 
     async with resources:
         with suppress(ConnectionError, ConnectionClosed):
@@ -84,15 +98,19 @@ async def _carry(resources: AsyncExitStack, stream: Stream, far: socket.socket) 
 
 
 class _Connection(httpcore.AsyncNetworkStream):
-    def __init__(self, near: socket.socket) -> None:
+    def __init__(self, near: socket.socket, app_ended: asyncio.Event) -> None:
         near.setblocking(False)
         self._socket = near
+        self._app_ended = app_ended
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        try:
-            return await asyncio.get_running_loop().sock_recv(self._socket, max_bytes)
-        except ConnectionError:
-            return b""
+        with suppress(ConnectionError):
+            if data := await asyncio.get_running_loop().sock_recv(self._socket, max_bytes):
+                return data
+        # A reply without a length ends with its connection, and must not seem whole when the node was lost.
+        if not self._app_ended.is_set():
+            raise httpcore.ReadError
+        return b""
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
         try:
