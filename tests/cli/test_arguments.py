@@ -21,3 +21,20 @@ def test_gpu_counts_take_lists_and_ranges():
     for text in ("", "3-1", "1,,2", "all"):
         with pytest.raises(Problem):
             arguments.counts(text)
+
+
+def test_amounts_are_read_as_people_type_them_or_refused_with_the_cause():
+    assert [str(arguments.amount(text)) for text in ("10", "10.00", " 10.5 ", ".5")] == [
+        "10",
+        "10.00",
+        "10.5",
+        "0.5",
+    ]
+    for text, cause in (
+        ("1,000", "ambiguous.*1000 or 1.000"),
+        ("10,5", "decimal point"),
+        ("-5", "negative"),
+        ("ten", "digits"),
+    ):
+        with pytest.raises(typer.BadParameter, match=cause):
+            arguments.amount(text)
