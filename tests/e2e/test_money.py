@@ -39,10 +39,9 @@ async def test_an_org_that_runs_out_is_stopped_within_five_seconds_worth_and_its
     assert -5 <= left.balance <= 0, "it costs 1.00 a second"
     for news in ("Warning: Only", "Warning: At this rate the money runs out at", "The balance ran out"):
         assert said.count(news) == 1, said
+    await until(lambda: any("has run out of money" in mail["Subject"] for mail in relay.mail))
     for news in ("is low on money", "is about to run out of money", "has run out of money"):
-        await until(
-            lambda: [mail.recipients for mail in relay.mail if news in mail["Subject"]], [["ada@site.test"]]
-        )
+        assert [mail.recipients for mail in relay.mail if news in mail["Subject"]] == [["ada@site.test"]]
     relay.stop()
 
 

@@ -11,7 +11,6 @@ from fractions import Fraction
 import pytest
 
 from gpuaas.server.billing import budgets, grants, holds, meters, statements
-from gpuaas.server.kit.db import UNREACHABLE
 from gpuaas.server.kit.errors import PaymentRequired
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.payments import reconciling
@@ -162,11 +161,13 @@ class History:
         working = asyncio.create_task(doomed.work())
         for _ in range(self.random.randrange(400)):
             await asyncio.sleep(0)
-        if not working.done():
+        if working.done():
+            working.result()
+        else:
             self.did.add("kill")
         worker.db.pool.terminate()
-        with suppress(*UNREACHABLE):
-            await working
+        working.cancel()
+        await asyncio.wait([working])
         await self.cloud.stop_replicas()
 
     async def catch_up(self):
