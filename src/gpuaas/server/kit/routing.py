@@ -9,12 +9,14 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from fastapi import Depends, FastAPI, Header, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers
+from starlette.routing import BaseRoute
 from starlette.types import Scope
 
 from gpuaas.server.kit import audit, idempotency
@@ -23,6 +25,7 @@ from gpuaas.server.kit.correlation import correlation_id
 from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, NotFound, PaymentRequired, Refusal
 from gpuaas.server.kit.idempotency import Reply
+from gpuaas.server.kit.late_route import LateRoute
 from gpuaas.server.kit.transfers import BYTES, Upload
 from gpuaas.wire.resources import ErrorBody, Org, Project
 
@@ -125,28 +128,36 @@ class Routes(list[Route]):
 
     def mount(self, app: FastAPI, db: Database, *, with_reply_schemas: bool) -> None:
         """Only the OpenAPI file needs the schemas of replies, and making them would slow every start."""
+        made = APIRouter()
         for route in self:
-            returns = inspect.signature(route.handler).return_annotation
-            responses: dict[int | str, dict[str, Any]] = {"default": _REFUSAL}
-            if route.media_type:
-                responses[200] = {"content": {route.media_type: {"schema": {"type": "string"}}}}
-            app.add_api_route(
-                route.path,
-                _endpoint(route, db),
-                methods=[route.method],
-                dependencies=[Depends(_guard(route, db))],
-                status_code=route.status,
-                response_model=returns if with_reply_schemas and not route.media_type else None,
-                responses=responses,
-                tags=[self.tag],
-                name=route.handler.__name__,
-                operation_id=route.handler.__name__,
-                description=inspect.getdoc(route.handler),
-                openapi_extra={"x-access": route.access.value}
-                | ({"security": []} if route.access is Access.PUBLIC else {})
-                | ({"requestBody": _RAW_BODY} if route.raw_body else {}),
-                response_class=Response if route.media_type else JSONResponse,
-            )
+            if with_reply_schemas:
+                self._make(app.router, route, db, with_reply_schemas)
+            else:
+                app.router.routes.append(LateRoute(route.path, partial(self._make, made, route, db, False)))
+
+    def _make(self, router: APIRouter, route: Route, db: Database, with_reply_schemas: bool) -> BaseRoute:
+        returns = inspect.signature(route.handler).return_annotation
+        responses: dict[int | str, dict[str, Any]] = {"default": _REFUSAL}
+        if route.media_type:
+            responses[200] = {"content": {route.media_type: {"schema": {"type": "string"}}}}
+        router.add_api_route(
+            route.path,
+            _endpoint(route, db),
+            methods=[route.method],
+            dependencies=[Depends(_guard(route, db))],
+            status_code=route.status,
+            response_model=returns if with_reply_schemas and not route.media_type else None,
+            responses=responses,
+            tags=[self.tag],
+            name=route.handler.__name__,
+            operation_id=route.handler.__name__,
+            description=inspect.getdoc(route.handler),
+            openapi_extra={"x-access": route.access.value}
+            | ({"security": []} if route.access is Access.PUBLIC else {})
+            | ({"requestBody": _RAW_BODY} if route.raw_body else {}),
+            response_class=Response if route.media_type else JSONResponse,
+        )
+        return router.routes[-1]
 
 
 _RAW_BODY = {"content": {BYTES: {"schema": {"type": "string", "format": "binary"}}}}
