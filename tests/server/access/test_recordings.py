@@ -1,9 +1,20 @@
 import json
 
+import pytest
+
 from gpuaas.agent import recorder
 from gpuaas.server.access import recordings
+from gpuaas.server.storage import objects
 from tests.rigs.cloud import until
+from tests.rigs.receivers import configure
+from tests.rigs.s3 import s3_server
 from tests.server.access.screen import terminal
+
+
+@pytest.fixture
+def s3(tmp_path):
+    with s3_server(tmp_path / "s3") as settings:
+        yield settings
 
 
 async def cast(admin, terminal_id):
@@ -111,3 +122,16 @@ async def test_a_recording_stops_at_its_limit_and_the_terminal_goes_on(cloud, ad
     recording = await admin.get(f"admin/recordings/{screen.id}")
     assert recording["truncated"] and 0 < recording["size_bytes"] <= 100_000
     assert screen.shown.decode().startswith(await shown(admin, screen.id))
+
+
+async def test_with_s3_configured_a_recording_is_kept_there(cloud, admin, alice, box, s3):
+    await configure(cloud, **s3)
+    async with terminal(cloud, alice, box) as screen:
+        await screen.run("echo kept")
+    await stored(cloud)
+    in_bucket = await objects._store(cloud.db.process).list().collect_async()
+    assert [each["path"] for each in in_bucket] == [f"recordings/{screen.id}.cast"]
+    assert (
+        "<42<kept>" in await shown(admin, screen.id)
+        and not cloud.settings.storage_dir.joinpath("recordings").exists()
+    )

@@ -36,7 +36,9 @@ def advice() -> str:
 
 def _user(host: Host) -> Fence:
     if host.ids:
-        return _holds("user", "Each workload runs as its own unprivileged uid.")
+        return _holds(
+            "user", "Each workload has an unprivileged uid: its own, or with volumes its project's."
+        )
     fix = "Give this container 65,536 uids." if os.geteuid() == 0 else "Run the agent as root."
     return _lacks("user", f"Workloads run as the agent's user, and read what it may in system folders. {fix}")
 
