@@ -60,6 +60,7 @@ async def test_a_provider_and_a_tenant_handle_money_from_the_command_line(shell)
         await asyncio.to_thread(shell.up, "--fake-gpus", "1", env=env)
 
         assert "ambiguous" in (await gpuaas("billing", "top-up", "1,000", code=1)).stderr
+        assert "negative" in (await gpuaas("billing", "top-up", "-5", code=1)).stderr
         paying = shell.start("billing", "top-up", " 10.5 ", "--wait")
         await until(lambda: "checkout.stripe.com" in paying.said())
         with shell.client() as client:

@@ -84,7 +84,7 @@ def checked(params, module_name):
 class FakeStripe:
     def __init__(self, now=time.time):
         self.objects, self.events, self.calls, self.faults = {}, [], [], []
-        """Each of `faults` spoils one call: `down` before it is carried out, or `lost` after."""
+        """Each of `faults` spoils one call: `refused`; `down`, which its key replays; or `lost` on the way back."""
         self.refund_status, self.decline_refunds = "succeeded", False
         self._now, self._replies = now, {}
 
@@ -103,10 +103,14 @@ class FakeStripe:
             raise Refusal("Invalid API Key provided", 401)
         if request.headers.get("stripe-version") != stripe.api_version:
             raise Refusal("Invalid Stripe API version")
-        fault = self.faults.pop(0) if self.faults else None
-        if fault == "down":
-            raise Refusal("Something went wrong", 500, "api_error")
         route, key = f"{request.method} {request.url.path}", request.headers.get("idempotency-key")
+        fault = self.faults.pop(0) if self.faults else None
+        if fault == "refused":
+            raise Refusal("This cannot be done now")
+        if fault == "down" and key:
+            self._replies.setdefault(key, ((route, body), None))
+        if fault == "down" or self._replies.get(key) == ((route, body), None):
+            raise Refusal("Something went wrong", 500, "api_error")
         self.calls.append(route)
         if request.method == "POST" and key in self._replies:
             if self._replies[key][0] != (route, body):

@@ -101,7 +101,7 @@ def holds(limit: Limit = None, output: Output = Format.TABLE) -> None:
         show_history(client.billing.holds(), output, table, limit)
 
 
-@app.command()
+@app.command(context_settings=money.TAKES_AMOUNT)
 def top_up(
     amount: money.Amount,
     wait: Annotated[bool, typer.Option("--wait", help="Until it is paid, or can no longer be.")] = False,

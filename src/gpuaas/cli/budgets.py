@@ -26,7 +26,7 @@ def commands(of: "Callable[[Client], Budgets]", *, operator: bool) -> typer.Type
         name="budgets", help="Limits on what a project or a member spends.", no_args_is_help=True
     )
 
-    @group.command()
+    @group.command(context_settings=money.TAKES_AMOUNT)
     def create(
         amount: money.Amount,
         total: Annotated[bool, typer.Option("--total", help="For all time, not each month.")] = False,

@@ -36,6 +36,8 @@ By = Annotated[
 Html = Annotated[bool, typer.Option("--html", help="As a page to save and print.")]
 Focus = Annotated[bool, typer.Option("--focus", help="Every charge, as CSV in the FinOps FOCUS columns.")]
 
+TAKES_AMOUNT = {"ignore_unknown_options": True}
+"""So that -5 is read as an amount, and refused as one."""
 LEDGER = columns("created_at", "kind", "amount", "currency", "description")
 GRANTS = columns("amount", "left", "currency", "expires_at", "reason")
 PAYMENTS = columns("id", "status", "amount", "refunded", "disputed", "currency", "created_at")

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NO_EXIT_CODE = 2
+_MUCH_SOONER = timedelta(minutes=5)
 _FIRST_WARNINGS_SECONDS, _WARNINGS_SECONDS = 1, 30
 _ANSWER_SECONDS, _WINDING_UP_SECONDS = 3, 20
 
@@ -189,16 +191,18 @@ def _attend(client: Client, job: Allocation, interruptions: list[int]) -> tuple[
 
 def _pass_on_warnings(client: Client, ended: threading.Event) -> None:
     """Each once, while it holds. A token that may not read billing goes without."""
-    told: set[tuple[str, str]] = set()
+    told: dict[tuple[str, str], datetime | None] = {}
     pause = _FIRST_WARNINGS_SECONDS
     while not ended.wait(pause):
         pause = min(2 * pause, _WARNINGS_SECONDS)
         with suppress(GpuaasError):
-            current = {(each.type, each.subject): each.message for each in client.billing.warnings()}
-            for key, message in current.items():
-                if key not in told and not ended.is_set():
-                    note(f"Warning: {message}")
-            told = set(current)
+            current = {(each.type, each.subject): each for each in client.billing.warnings()}
+            told = {key: at for key, at in told.items() if key in current}
+            for key, warning in current.items():
+                said, now = told.get(key), warning.stop_at
+                if (key not in told or (said and now and said - now > _MUCH_SOONER)) and not ended.is_set():
+                    note(f"Warning: {warning.message}")
+                    told[key] = now
 
 
 def _release(client: Client, job: Allocation) -> None:

@@ -69,6 +69,7 @@ class BillingWarning:
     subject: str
     """The org's id, or the budget's."""
     message: str
+    stop_at: datetime | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +144,7 @@ class Payment:
     reason: str | None
     amount: Decimal
     refunded: Decimal
+    kept_as_credit: Decimal
     disputed: Decimal
     currency: str
     session_id: str | None

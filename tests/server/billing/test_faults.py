@@ -1,3 +1,4 @@
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -49,7 +50,7 @@ async def test_an_allocation_lost_with_its_node_is_credited_once_with_the_eviden
         evidence, charge = credit["details"], (await alice.items("billing/ledger"))[1]
         assert (credit["resource_id"], credit["corrects_id"]) == (job["id"], charge["id"])
         assert (evidence["cause"], evidence["node_id"]) == ("node_lost", job["node_id"])
-        assert evidence["observed"]["last_seen_at"] == f"{last_heard:%FT%TZ}"
+        assert evidence["last_seen_at"] == f"{last_heard:%FT%TZ}"
         assert amount in (await told(alice, "balance.fault_credited"))[0]["title"]
 
 
@@ -74,10 +75,27 @@ async def test_only_work_on_a_gpu_that_failed_is_credited_even_if_it_crashed_fir
     await node.probe()
     [credit] = await until(lambda: credits(cloud, alice))
     assert (credit["resource_id"], credit["amount"]) == (crashed["id"], "2.00")
-    assert credit["details"]["observed"] == {gpu_id: ["Xid 79"] for gpu_id in crashed["gpu_ids"]}
+    reasons = {gpu_id: each["reasons"] for gpu_id, each in credit["details"]["gpus"].items()}
+    assert reasons == {gpu_id: ["Xid 79"] for gpu_id in crashed["gpu_ids"]}
 
     await cloud.live_through(seconds=500)
     node.workload(limping).finish(0)
     await alice.reaches(limping, "released")
     await node.probe()
     assert [each["amount"] for each in await credits(cloud, alice)] == ["0.50", "2.00"]
+
+
+async def test_a_fault_that_passed_earns_nothing_and_a_credit_expires_with_its_grant(cloud, node, admin):
+    bob, sound = await cloud.new_user("bob", credit=None), node.inventory
+    expiry = (cloud.clock.now() + timedelta(hours=11)).isoformat()
+    await admin.post("admin/orgs/bob/grants", {"amount": "50", "reason": "r", "expires_at": expiry}, key="k")
+    job = await bob.allocate(command=["work"])
+    for gpus, seconds in (([], 60), (sound.gpus, 36000), ([], 5)):
+        node.inventory = replace(sound, gpus=gpus)
+        await node.probe()
+        await cloud.live_through(seconds=seconds)
+    node.workload(job).finish(1)
+    await bob.reaches(job, "released")
+    assert [each["amount"] for each in await credits(cloud, bob)] == ["3.60"]
+    await cloud.live_through(hours=1)
+    assert await bob.balance() == 0

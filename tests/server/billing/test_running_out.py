@@ -6,6 +6,8 @@ from decimal import Decimal
 
 import pytest
 
+from gpuaas.server.billing import holds
+from gpuaas.server.billing.budgets import Spender
 from gpuaas.server.billing.projection import Drain, Expiring, seconds_left
 from tests.rigs.money import events, key, ledger, told
 
@@ -138,3 +140,33 @@ async def test_a_correction_goes_back_to_the_grant_that_paid(cloud, node, admin)
 )
 def test_the_projection_counts_time_limits_and_expiries(available, drains, grants, seconds):
     assert seconds_left(available, drains, grants) == seconds
+
+
+async def test_the_warning_stands_from_job_to_job_and_comes_again_if_the_stop_is_much_sooner(cloud, node):
+    bob = await cloud.new_user("bob", credit="3.00")
+    for _ in range(3):
+        job = await bob.allocate()
+        await cloud.live_through(seconds=2)
+        await bob.reaches(await bob.release(job), "released")
+        await cloud.live_through(seconds=100)
+    assert await events(cloud, "billing.auto") == ["auto_release_pending"]
+    await bob.allocate(8)
+    for _ in range(2):
+        await cloud.live_through(seconds=100)
+    assert await events(cloud, "billing.auto") == ["auto_release_pending"] * 2
+
+
+async def test_work_is_spared_while_its_hold_covers_it_and_no_longer(cloud, node):
+    bob, covered = await renter(cloud, "2.00")
+    other = await bob.allocate()
+    async with cloud.db.transaction() as tx:
+        spender = Spender(bob.user.personal_org_id, bob.user.default_project_id, bob.user.id)
+        hold_id = await holds.place(tx, spender, 1_500_000, "test")
+        tx.write("UPDATE meters SET hold_id = $2 WHERE resource_id = $1", covered["id"], hold_id)
+    await cloud.live_through(seconds=500)
+    await bob.reaches(other, "released")
+    await cloud.live_through(seconds=999)
+    assert await bob.status(covered) == "active"
+    await cloud.live_through(seconds=1)
+    await bob.reaches(covered, "released")
+    assert await bob.balance() == 0

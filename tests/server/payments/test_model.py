@@ -4,7 +4,7 @@ import asyncio
 import random
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 
@@ -17,6 +17,8 @@ from gpuaas.server.payments import reconciling
 from gpuaas.wire.money import from_micros, to_micros
 from tests.rigs.cloud import until
 from tests.rigs.money import key
+
+NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass
@@ -41,6 +43,28 @@ class Model:
     meters: list = field(default_factory=list)
     holds: dict = field(default_factory=dict)
     paid: set = field(default_factory=set)
+    grants: list = field(default_factory=list)
+    """Each is its expiry and what is left. They are spent first, and card money last."""
+    card: int = 0
+
+    def spend(self, micros):
+        for grant in sorted(self.grants):
+            taken = min(grant[1], micros)
+            grant[1], micros = grant[1] - taken, micros - taken
+        self.add_card_money(0)
+
+    def add_card_money(self, micros):
+        self.money += micros
+        self.card = max(0, min(self.card + micros, self.balance - sum(left for _, left in self.grants)))
+
+    def run(self, start, end):
+        for stop in [*sorted(expiry for expiry, _ in self.grants if start < expiry < end), end]:
+            before = self.balance
+            for meter in self.meters:
+                meter.seconds += Fraction((stop - start) // timedelta(microseconds=1), 10**6) * meter.running
+            self.spend(before - self.balance)
+            self.money -= sum(left for expiry, left in self.grants if expiry <= stop)
+            self.grants, start = [grant for grant in self.grants if grant[0] > stop], stop
 
     @property
     def balance(self):
@@ -58,6 +82,8 @@ class History:
         self.cloud, self.stripe, self.payer = cloud, stripe, payer
         self.spender = budgets.Spender(payer.org_id, payer.api.user.default_project_id, payer.api.user.id)
         self.did, self.delayed = set(), []
+        self.late_reports = seed % 2 == 0
+        """The model does not know which money paid for which meter. So with these, it follows only the total."""
 
     async def pay(self):
         session_id = await self.payer.begin(str(Decimal(self.random.randrange(1000, 100_000)) / 100))
@@ -76,23 +102,39 @@ class History:
     async def refund(self):
         micros = self.random.randrange(1, 20_000) * 10_000
         await self.catch_up()
+        most = to_micros(Decimal((await self.payer.refund("100000")).json()["details"]["refundable"]))
+        unspent = max(0, self.model.balance - self.model.held)
+        assert most <= unspent
+        if not self.late_reports:
+            # Each payment's rest is rounded down to a cent.
+            assert 0 <= min(self.model.card, unspent) - most <= 10_000 * len(self.model.paid)
         reply = await self.payer.refund(str(from_micros(micros)))
-        if reply.status_code == 201:
-            assert micros <= self.model.balance - self.model.held
-            for part in reply.json()["items"]:
-                self.did.add(f"refund to {part['method']}")
-                self.model.money -= to_micros(Decimal(part["amount"])) * (part["method"] == "card")
+        assert reply.status_code == (201 if micros <= most else 409)
+        for part in reply.json().get("items", ()):
+            self.did.add(f"refund to {part['method']}")
+            self.model.add_card_money(-(micros := to_micros(Decimal(part["amount"]))))
+            if part["method"] == "credit":
+                self.model.money += micros
+                self.model.grants.append([NEVER, micros])
 
     async def fail_refund(self):
         await self.catch_up()
         if sent := self.stripe.of("refund", status="succeeded"):
             self.stripe.fail_refund(refund := self.random.choice(sent))
-            self.model.money += refund["amount"] * 10_000
+            self.model.add_card_money(refund["amount"] * 10_000)
             self.did.add("failed refund")
+            await self.catch_up()
 
     async def grant(self):
+        await self.catch_up()
         body = {"amount": str(from_micros(micros := self.random.randrange(1, 10**8))), "reason": "test"}
-        await self.cloud.admin.post(f"admin/orgs/{self.payer.org_id}/grants", body, key=key())
+        expiry = self.cloud.clock.now() + timedelta(hours=self.random.randrange(1, 500))
+        if self.late_reports or self.random.random() < 0.3:
+            await self.cloud.credit(self.payer.api, body["amount"])
+        else:
+            body["expires_at"] = expiry.isoformat()
+            await self.cloud.admin.post(f"admin/orgs/{self.payer.org_id}/grants", body, key=key())
+            self.model.grants.append([expiry, micros])
         self.model.money += micros
 
     async def hold(self):
@@ -132,7 +174,10 @@ class History:
         """Perhaps some time ago, as a late report would say."""
         if running := [meter for meter in self.model.meters if meter.running]:
             meter = self.random.choice(running)
-            ago = self.random.choice([0, int(meter.seconds * Fraction(self.random.random()))])
+            ago = (
+                self.random.choice([0, int(meter.seconds * Fraction(self.random.random()))])
+                * self.late_reports
+            )
             meter.seconds, meter.running = meter.seconds - ago, False
             async with self.cloud.db.transaction() as tx:
                 meters.stop(tx, meter.id, tx.now() - timedelta(seconds=ago))
@@ -142,9 +187,8 @@ class History:
 
     async def wait(self):
         microseconds = self.random.randrange(1, 10**6 * self.random.choice([60, 86400, 20 * 86400]))
-        await self.cloud.jump_to(self.cloud.clock.now() + timedelta(microseconds=microseconds))
-        for meter in self.model.meters:
-            meter.seconds += Fraction(microseconds, 10**6) * meter.running
+        self.model.run(start := self.cloud.clock.now(), end := start + timedelta(microseconds=microseconds))
+        await self.cloud.jump_to(end)
         await self.random.choice([self.work, self.kill_worker])()
 
     async def work(self):
@@ -177,12 +221,15 @@ class History:
             return "pending" not in await self.payer.refund_statuses()
 
         await until(all_sent)
+        await grants.expire(self.cloud.db)
         unheard = {e["id"]: e for e in self.stripe.events}
         for (heard,) in await self.cloud.db.rows("SELECT id FROM stripe_events"):
             unheard.pop(heard)
         await self.payer.hear(*self.random.sample(list(unheard.values()), len(unheard)))
         for session in self.stripe.of("checkout.session", payment_status="paid"):
-            self.model.money += session["amount_total"] * 10_000 * (session["id"] not in self.model.paid)
+            self.model.add_card_money(
+                session["amount_total"] * 10_000 * (session["id"] not in self.model.paid)
+            )
             self.model.paid.add(session["id"])
 
     async def compare(self):
@@ -198,10 +245,11 @@ class History:
 
 
 @pytest.mark.unsound
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 async def test_random_histories_equal_the_model_to_the_millionth(cloud, stripe, payer, seed):
     history, seen = History(seed, cloud, stripe, payer), {}
-    steps = "pay pay settle deliver deliver refund refund fail_refund grant hold start stop stop wait wait wait compare"
+    steps = """pay pay settle deliver deliver refund refund fail_refund grant grant hold start stop stop
+               wait wait wait compare"""
     for number, step in enumerate(history.random.choices(steps.split(), k=120)):
         await getattr(history, step)()
         if number % 20 == 19:
@@ -213,8 +261,10 @@ async def test_random_histories_equal_the_model_to_the_millionth(cloud, stripe, 
 
     while any(meter.running for meter in history.model.meters):
         await history.stop()
-    await cloud.pass_time(days=32)
-    await history.work()
+    for _ in range(2):
+        history.model.run(now := cloud.clock.now(), now + timedelta(days=32))
+        await cloud.pass_time(days=32)
+        await history.work()
     closing = Decimal(0)
     for statement in reversed(await payer.api.items("billing/statements")):
         total = sum(Decimal(line["amount"]) for line in statement["lines"])

@@ -1,6 +1,8 @@
 import asyncio
 import itertools
 
+import pytest
+
 from gpuaas.server.payments import reconciling
 from tests.rigs.cloud import until
 from tests.rigs.money import key, ledger, told
@@ -128,3 +130,41 @@ async def test_a_credit_given_by_mistake_is_taken_back_by_a_new_entry(admin, ali
     await admin.refused(
         404, "credit_not_found", "POST", path, body | {"entry_id": correction["id"]}, key=key()
     )
+
+
+@pytest.mark.parametrize("gift", ["grants", "balance"])
+async def test_a_later_gift_does_not_make_spent_card_money_refundable(cloud, node, admin, payer, gift):
+    await payer.top_up("10")
+    job = await payer.api.allocate(command=["work"])
+    cloud.clock.advance(seconds=9000)
+    await admin.post(f"admin/orgs/bob/{gift}", {"amount": "9", "reason": "r"}, key=key())
+    assert await refundable(payer) == "1.00"
+    cloud.clock.advance(seconds=5000)
+    await admin.post(f"admin/orgs/bob/{gift}", {"amount": "1", "reason": "r"}, key=key())
+    node.workload(job).finish(ran_seconds=8500)
+    await payer.api.reaches(job, "released")
+    assert (str(await payer.api.balance()), await refundable(payer)) == ("11.50", "1.50")
+
+
+async def test_winning_a_dispute_restores_only_what_was_unspent(cloud, node, stripe, payer):
+    session_id = await payer.top_up("10")
+    await payer.api.allocate()
+    cloud.clock.advance(seconds=8000)
+    await payer.hear(stripe.dispute(session_id, "needs_response"))
+    await cloud.credit(payer.api, "50")
+    await payer.hear(stripe.dispute(session_id, "won"))
+    assert (await payer.api.balance(), await refundable(payer)) == (52, "2.00")
+
+
+async def test_only_a_refusal_of_the_refund_itself_fails_it(cloud, stripe, payer):
+    await payer.top_up("10")
+    stripe.faults = [None, "down"]
+    refund_id = (await payer.refund("4")).json()["id"]
+    await until(lambda: stripe.faults, [])
+    for faults in (["refused"], []):
+        stripe.faults = faults
+        await reconciling.send_refund(cloud.db, refund_id)
+        assert (await payer.refund_statuses(), await payer.api.balance()) == (["pending"], 6)
+    stripe.forget_idempotency_keys()
+    await reconciling.send_refund(cloud.db, refund_id)
+    assert (await payer.refund_statuses(), len(stripe.of("refund"))) == (["succeeded"], 1)

@@ -40,7 +40,7 @@ def terms(
             )
 
 
-@app.command()
+@app.command(context_settings=money.TAKES_AMOUNT)
 def grant(
     org: Org,
     amount: money.Amount,
@@ -73,7 +73,7 @@ def ledger(org: Org, limit: Limit = None, output: Output = Format.TABLE) -> None
         show_history(client.admin.billing.ledger(org), output, {**columns("id"), **money.LEDGER}, limit)
 
 
-@app.command()
+@app.command(context_settings=money.TAKES_AMOUNT)
 def correct(
     org: Org,
     entry_id: Annotated[str, typer.Argument(help="The credit's, from the ledger.")],
@@ -90,7 +90,7 @@ def correct(
         )
 
 
-@app.command()
+@app.command(context_settings=money.TAKES_AMOUNT)
 def refund(
     org: Org,
     amount: money.Amount,

@@ -4,7 +4,7 @@ import typer
 
 from gpuaas.cli import arguments
 from gpuaas.cli.members import member_commands
-from gpuaas.cli.money import Amount, Key, Reason
+from gpuaas.cli.money import TAKES_AMOUNT, Amount, Key, Reason
 from gpuaas.cli.orgs import TABLE as ORG_TABLE
 from gpuaas.cli.output import Format, Output, columns, note, show, show_all
 from gpuaas.cli.session import session
@@ -80,7 +80,7 @@ def set_password(user: User) -> None:
     note(f"The password of {changed.username} is changed.")
 
 
-@users.command("credit")
+@users.command("credit", context_settings=TAKES_AMOUNT)
 def credit_user(
     user: User, amount: Amount, reason: Reason, idempotency_key: Key = None, output: Output = Format.TABLE
 ) -> None:
@@ -110,7 +110,7 @@ def balance(id: str, output: Output = Format.TABLE) -> None:
         show(client.admin.orgs.balance(id), output)
 
 
-@orgs.command("credit")
+@orgs.command("credit", context_settings=TAKES_AMOUNT)
 def credit_org(
     id: str, amount: Amount, reason: Reason, idempotency_key: Key = None, output: Output = Format.TABLE
 ) -> None:

@@ -40,30 +40,34 @@ async def follow_nodes(db: Database) -> None:
 
 def note_loss(tx: Transaction, allocation: Allocation, cause: str, last_seen_at: datetime) -> None:
     tx.write(
-        """INSERT INTO faults (attempt_id, cause, evidence, noticed_at) VALUES ($1, $2, $3, $4)
-           ON CONFLICT (attempt_id) DO UPDATE SET cause = $2, evidence = faults.evidence || $3""",
-        *(allocation.attempt_id, cause, {"last_seen_at": last_seen_at}, tx.now()),
+        """INSERT INTO faults (attempt_id, cause, last_seen_at, noticed_at) VALUES ($1, $2, $3, $4)
+           ON CONFLICT (attempt_id) DO UPDATE SET cause = $2, last_seen_at = $3""",
+        *(allocation.attempt_id, cause, last_seen_at, tx.now()),
     )
 
 
-async def note_gpu_fault(tx: Transaction, node_id: str, gpu_id: str, reasons: list[str]) -> None:
+async def note_gpu(tx: Transaction, node_id: str, gpu_id: str, faults: list[str] | None) -> None:
+    """Without `faults`, it is sound, and work that has outlived a fault of its has no claim."""
+    if faults is None:
+        tx.write(
+            """UPDATE faults f SET gpus = gpus - $2::text FROM attempts t JOIN meters m USING (id)
+               WHERE NOT f.settled AND f.gpus ? $2 AND t.id = f.attempt_id AND t.node_id = $1 AND m.running""",
+            *(node_id, gpu_id),
+        )
+        return
     tx.write(
-        """INSERT INTO faults AS f (attempt_id, cause, gpu_ids, evidence, noticed_at)
-           SELECT t.id, 'gpu_fault', ARRAY[$2], jsonb_build_object($2::text, $3::text[]), $4
-           FROM attempts t JOIN meters m USING (id)
+        """INSERT INTO faults AS f (attempt_id, cause, gpus, noticed_at)
+           SELECT t.id, 'gpu_fault', $3, $4 FROM attempts t JOIN meters m USING (id)
            WHERE t.node_id = $1 AND $2 = ANY(t.gpu_ids) AND coalesce(m.ended_at, $4) >= $5
-           ON CONFLICT (attempt_id) DO UPDATE
-           SET gpu_ids = array_remove(f.gpu_ids, $2) || $2::text, evidence = f.evidence || excluded.evidence""",
-        *(node_id, gpu_id, reasons, tx.now(), tx.now() - _SCAN_LAG),
+           ON CONFLICT (attempt_id) DO UPDATE SET gpus = excluded.gpus || f.gpus""",
+        *(node_id, gpu_id, {gpu_id: {"since": tx.now(), "reasons": faults}}, tx.now(), tx.now() - _SCAN_LAG),
     )
 
 
 async def credit_ended(db: Database) -> None:
-    due = """SELECT f.*, t.allocation_id, t.exit_code, t.node_id, cardinality(t.gpu_ids) AS gpus,
-                 EXISTS (SELECT FROM devices d WHERE d.node_id = t.node_id AND d.gpu_id = ANY(f.gpu_ids)
-                         AND NOT (d.present AND d.healthy)) AS still_faulty
+    due = """SELECT f.*, t.allocation_id, t.exit_code, t.node_id
              FROM faults f JOIN attempts t ON t.id = f.attempt_id JOIN allocations a ON a.id = t.allocation_id
-             WHERE NOT f.settled AND a.status IN ('released', 'failed', 'release_failed')"""
+             WHERE NOT f.settled AND a.status IN ('released', 'failed')"""
     for seen in await db.rows(due):
         async with db.transaction() as tx:
             allocation = await lock(tx, seen["allocation_id"])
@@ -77,40 +81,43 @@ async def credit_ended(db: Database) -> None:
 async def _credit(tx: Transaction, allocation: Allocation, fault: Row) -> None:
     """Its last stretch in full. Before that, the failed GPUs' share since their fault."""
     seconds = (await values.current(tx)).get(keys.FAULT_CREDIT, allocation.org_id, allocation.project_id)
-    ended_at, noticed_at = allocation.ended_at or tx.now(), fault["noticed_at"]
-    of_gpu = fault["cause"] == "gpu_fault"
-    if not seconds or (of_gpu and not (fault["still_faulty"] or ended_at <= noticed_at + _SCAN_LAG)):
+    ended_at, of_gpu = allocation.ended_at or tx.now(), fault["cause"] == "gpu_fault"
+    if not seconds or (of_gpu and not fault["gpus"]):
         return
     # A command that succeeded lost nothing but the use of that GPU.
     last_stretch = ended_at - timedelta(seconds=0 if fault["exit_code"] == 0 and of_gpu else seconds)
-    total, before_last, before_fault, charge_id = await tx.one(
-        """SELECT posted_micros, meter_amount(id, $2), meter_amount(id, $3),
+    failed_at = [min(datetime.fromisoformat(gpu["since"]), last_stretch) for gpu in fault["gpus"].values()]
+    total, before_last, before_faults, charge_id = await tx.one(
+        """SELECT posted_micros, meter_amount(id, $2),
+               ARRAY(SELECT meter_amount(id, at) FROM unnest($3::timestamptz[]) at),
                (SELECT t.id FROM ledger_transactions t WHERE meter_id = $1 AND kind = 'charge'
                 ORDER BY t.id DESC LIMIT 1)
            FROM meters WHERE id = $1""",
-        *(fault["attempt_id"], last_stretch, min(noticed_at, last_stretch)),
+        *(fault["attempt_id"], last_stretch, failed_at),
     )
-    micros = (
-        total - before_last + (before_last - before_fault) * len(fault["gpu_ids"]) // max(fault["gpus"], 1)
-    )
+    micros = total - before_last + sum(before_last - each for each in before_faults) // allocation.quantity
     if micros <= 0:
         return
     evidence = {
         "cause": fault["cause"],
         "node_id": fault["node_id"],
-        "noticed_at": noticed_at,
+        "noticed_at": fault["noticed_at"],
+        "last_seen_at": fault["last_seen_at"],
         "ended_at": ended_at,
         "exit_code": fault["exit_code"],
-        "observed": fault["evidence"],
+        "gpus": fault["gpus"],
         keys.FAULT_CREDIT.name: seconds,
     }
     await ledger.lock(tx, allocation.org_id)
+    # It goes back to whatever paid.
+    granted = await tx.value("SELECT restore_lots($1, $2)", fault["attempt_id"], total - micros)
     ledger.post(
         tx,
         allocation.org_id,
         "fault_credit",
         f"Credit for {allocation.name}, because {_IN_WORDS[fault['cause']]}",
-        cash=micros,
+        cash=micros - granted,
+        granted=granted,
         other_side="fault_credit",
         project_id=allocation.project_id,
         meter_id=fault["attempt_id"],

@@ -40,32 +40,35 @@ async def pay_out(
     tx: Transaction, org_id: str, payment_id: str, micros: int, kind: str, description: str
 ) -> str:
     """A bank can take more than is left, and the org is then in debt."""
-    top_up = await _reduce(tx, payment_id, micros)
-    return ledger.post(tx, org_id, kind, description, cash=-micros, other_side=_PROCESSOR, corrects_id=top_up)
+    top_up = await _draw(tx, payment_id, micros, id := new_id())
+    return ledger.post(
+        tx, org_id, kind, description, cash=-micros, other_side=_PROCESSOR, corrects_id=top_up, id=id
+    )
 
 
 async def keep_as_credit(tx: Transaction, org_id: str, payment_id: str, micros: int, description: str) -> str:
     """It stays in the balance, as a grant that does not expire."""
-    top_up = await _reduce(tx, payment_id, micros)
-    id = ledger.post(
-        tx, org_id, "refund_as_credit", description, cash=-micros, granted=micros, corrects_id=top_up
+    top_up = await _draw(tx, payment_id, micros, id := new_id())
+    ledger.post(
+        tx, org_id, "refund_as_credit", description, cash=-micros, granted=micros, corrects_id=top_up, id=id
     )
     await grants.add_lot(tx, org_id, micros, description, None, id)
     return id
 
 
 def put_back(
-    tx: Transaction, org_id: str, payment_id: str, micros: int, kind: str, description: str, corrects_id: str
+    tx: Transaction, org_id: str, micros: int, kind: str, description: str, corrects_id: str
 ) -> None:
-    tx.write(
-        "UPDATE lots SET left_micros = least(amount_micros, left_micros + $2) WHERE id = $1",
-        payment_id,
-        micros,
-    )
+    """Only what was unspent when it was paid out can go to a card again."""
+    tx.write("SELECT restore_lots($1, 0)", corrects_id)
     ledger.post(tx, org_id, kind, description, cash=micros, other_side=_PROCESSOR, corrects_id=corrects_id)
 
 
-async def _reduce(tx: Transaction, payment_id: str, micros: int) -> str:
-    sql = "UPDATE lots SET left_micros = greatest(0, left_micros - $2) WHERE id = $1 RETURNING transaction_id"
-    top_up: str = await tx.value(sql, payment_id, micros)
+async def _draw(tx: Transaction, payment_id: str, micros: int, transaction_id: str) -> str:
+    """Gives the transaction that paid it in."""
+    top_up: str = await tx.value(
+        """WITH noted AS (INSERT INTO lot_draws SELECT $3, id, 0, least(left_micros, $2) FROM lots WHERE id = $1)
+           UPDATE lots SET left_micros = greatest(0, left_micros - $2) WHERE id = $1 RETURNING transaction_id""",
+        *(payment_id, micros, transaction_id),
+    )
     return top_up

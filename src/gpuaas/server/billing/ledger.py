@@ -55,7 +55,8 @@ def post(
     id = id or new_id()
     tx.write(
         """SELECT post(($1::uuid, $2::uuid, $3::uuid, $4::text, $5::text, $6::uuid, $7::uuid, $8::timestamptz, NULL,
-                        $9::jsonb)::ledger_transactions, $10, $11, $12, $13), spend_payments($2, NULL)""",
+                        $9::jsonb)::ledger_transactions, $10::bigint, $11, $12, $13),
+                  spend_payments($2, $1, -$10)""",
         *(id, org_id, project_id, kind, description, meter_id, corrects_id, tx.now(), details),
         *(cash, granted, held, other_side),
     )

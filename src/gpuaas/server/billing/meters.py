@@ -36,6 +36,12 @@ LIVE = """running_amount(m.closed_rate_seconds, m.open_rate_micros, m.open_since
 """SQL for what the running meter `m` has counted by this very moment."""
 
 
+def uncovered(now: str) -> str:
+    """SQL for whether the running meter `m` has no hold, or has used it up."""
+    return f"""(m.hold_id IS NULL
+                OR {LIVE.format(now)} - m.posted_micros >= (SELECT left_micros FROM holds WHERE id = m.hold_id))"""
+
+
 def start(tx: Transaction, meter: Meter, at: datetime) -> None:
     tx.write(
         """WITH meter AS (
@@ -151,3 +157,9 @@ async def post_running(db: Database, until: datetime, org_id: str | None = None)
     due = "SELECT id FROM meters WHERE running AND posted_at < $1 AND org_id = coalesce($2, org_id)"
     for (meter_id,) in await db.rows(due, until, org_id):
         await db.value("SELECT post_meter($1, $2, true, $3, $4)", meter_id, until, new_id(), db.now())
+
+
+async def settle_sources(db: Database, org_id: str) -> None:
+    """Before an org's lots change hands. Otherwise use that one has paid for would be charged to the next."""
+    if await db.value("SELECT true FROM lots WHERE org_id = $1 AND left_micros > 0 LIMIT 1", org_id):
+        await post_running(db, db.now(), org_id)

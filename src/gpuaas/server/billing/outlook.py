@@ -13,6 +13,7 @@ from gpuaas.wire.billing import BillingWarning, Forecast
 from gpuaas.wire.money import from_micros
 
 _HORIZON_SECONDS = 100 * 366 * 86400
+_NEAR_ENOUGH = timedelta(minutes=1)
 _AVERAGE_OVER = timedelta(days=7)
 # $1 is now.
 _OUTLOOKS = f"""
@@ -23,21 +24,22 @@ _OUTLOOKS = f"""
         LATERAL (SELECT array_agg(open_rate_micros) AS rates, array_agg(ends_at) AS ends,
                      bool_or(resource_type <> 'volume') AS can_be_stopped,
                      sum({meters.LIVE.format("$1")} - posted_micros)::bigint AS unposted
-                 FROM meters m WHERE org_id = o.org_id AND running AND open_rate_micros > 0 AND hold_id IS NULL) r,
+                 FROM meters m WHERE org_id = o.org_id AND running AND open_rate_micros > 0
+                     AND {meters.uncovered("$1")}) r,
         LATERAL (SELECT array_agg(left_micros ORDER BY expires_at) AS grants,
                      array_agg(expires_at ORDER BY expires_at) AS expiries
                  FROM lots WHERE org_id = o.org_id AND left_micros > 0 AND expires_at IS NOT NULL) g"""
 _OF_ONE = _OUTLOOKS.format(orgs="SELECT $2::uuid AS org_id")
 _OF_ALL_WITH_NEWS = _OUTLOOKS.format(
     orgs="""SELECT org_id FROM meters WHERE running AND open_rate_micros > 0
-            UNION SELECT org_id FROM accounts WHERE gained OR lost
-            UNION SELECT org_id FROM balance_warnings WHERE stop_at IS NOT NULL"""
+            UNION SELECT org_id FROM accounts WHERE gained OR lost"""
 )
 
 
 @dataclass(frozen=True)
 class Outlook:
     row: Row
+    now: datetime
     hourly_micros: int
     runs_out_at: datetime | None
     threshold: int
@@ -54,13 +56,22 @@ class Outlook:
         return self.is_low and bool(self.row["low"] or self.row["lost"] or self.hourly_micros)
 
     @property
+    def stop_is_news(self) -> bool:
+        """A warning stands while jobs come and go, until money is added or its time proves badly wrong."""
+        if not (self.stop_at and (announced := self.row["stop_at"])) or self.row["gained"]:
+            return bool(self.stop_at)
+        much_sooner = 2 * (self.stop_at - self.now) < announced - self.now
+        return abs(announced - self.stop_at) > _NEAR_ENOUGH and bool(much_sooner or announced < self.now)
+
+    @property
     def has_news(self) -> bool:
         row = self.row
-        unchanged = (bool(row["low"]), bool(row["stop_at"])) == (
-            self.should_be_warned_of_low,
-            bool(self.stop_at),
+        return bool(
+            row["gained"]
+            or row["lost"]
+            or self.stop_is_news
+            or bool(row["low"]) != self.should_be_warned_of_low
         )
-        return bool(row["gained"] or row["lost"]) or not unchanged
 
 
 async def _outlook(db: Reader, row: Row, now: datetime) -> Outlook:
@@ -79,7 +90,7 @@ async def _outlook(db: Reader, row: Row, now: datetime) -> Outlook:
     soon = row["can_be_stopped"] and seconds <= policies.get(keys.STOP_WARNING, row["org_id"])
     hourly_micros = sum(drain.hourly_micros for drain in drains if drain.ends_in > 0)
     threshold = policies.get(keys.LOW_BALANCE, row["org_id"])
-    return Outlook(row, hourly_micros, runs_out_at, threshold, runs_out_at if soon else None)
+    return Outlook(row, now, hourly_micros, runs_out_at, threshold, runs_out_at if soon else None)
 
 
 async def _of(db: Reader, org_id: str) -> Outlook:
@@ -106,11 +117,11 @@ def _warn(tx: Transaction, outlook: Outlook) -> None:
         amounts = {"available": from_micros(row["available"]), "threshold": from_micros(outlook.threshold)}
         events.emit(tx, "billing.low_balance_warning", org_id, org_id=org_id, project_id=None, **amounts)
     # After a small top-up, the stop is off and another is on.
-    if announced and (row["gained"] or not outlook.stop_at):
-        if row["available"] > 0:
+    if announced and row["gained"]:
+        if (announced > outlook.now or row["can_be_stopped"]) and row["available"] > 0:
             events.emit(tx, "billing.auto_release_cancelled", org_id, org_id=org_id)
         announced = None
-    if outlook.stop_at and not announced:
+    if outlook.stop_is_news:
         events.emit(tx, "billing.auto_release_pending", org_id, org_id=org_id, stop_at=outlook.stop_at)
         announced = outlook.stop_at
     tx.write(
@@ -141,7 +152,11 @@ async def warnings_for(db: Reader, spender: budgets.Spender) -> list[BillingWarn
         warnings.append(BillingWarning(type="low_balance", subject=org_id, message=message))
     if outlook.stop_at:
         message = stop_text(db, outlook.stop_at)
-        warnings.append(BillingWarning(type="auto_release_pending", subject=org_id, message=message))
+        warnings.append(
+            BillingWarning(
+                type="auto_release_pending", subject=org_id, message=message, stop_at=outlook.stop_at
+            )
+        )
     warnings += [
         BillingWarning(
             type=f"budget_{budget.status}", subject=budget.id, message=budgets.warning_text(budget)

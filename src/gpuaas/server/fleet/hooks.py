@@ -20,8 +20,8 @@ class FleetHooks:
     capacity_changed: Callable[[Transaction], Awaitable[None]]
     node_retiring: Callable[[Transaction, str, bool], Awaitable[None]]
     """Refuses while the node is in use, unless forced. Called before the node's row is locked."""
-    gpu_failed: Callable[[Transaction, str, str, list[str]], Awaitable[None]]
-    """Takes the node's id, the GPU's, and what is wrong."""
+    gpu_seen: Callable[[Transaction, str, str, list[str] | None], Awaitable[None]]
+    """Takes the node's id, the GPU's, and what is wrong with it, or None."""
     workloads: Callable[[Database, str, Mapping[str, Report]], Awaitable[None]]
     """Takes the latest report of each workload, by its id."""
     output: Callable[[Database, str, Output], Awaitable[int]]

@@ -31,8 +31,9 @@ async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) ->
     gpus = [_judged(await _recognised(tx, node_id, gpu)) for gpu in inventory.gpus]
     for gpu in gpus:
         await _record_gpu(tx, node_id, gpu)
-        if not gpu.healthy:
-            await tx.process[FleetHooks].gpu_failed(tx, node_id, gpu.id, gpu.health_reasons)
+        await tx.process[FleetHooks].gpu_seen(
+            tx, node_id, gpu.id, None if gpu.healthy else gpu.health_reasons
+        )
     # A tool that gave no answer says nothing about its vendor's GPUs.
     for missing in await tx.rows(
         """UPDATE devices SET present = false
@@ -40,7 +41,7 @@ async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) ->
         *(node_id, [gpu.id for gpu in gpus], list(inventory.stale)),
     ):
         events.emit(tx, "nodes.gpu_missing", node_id, gpu_id=missing["gpu_id"])
-        await tx.process[FleetHooks].gpu_failed(tx, node_id, missing["gpu_id"], ["It is no longer listed."])
+        await tx.process[FleetHooks].gpu_seen(tx, node_id, missing["gpu_id"], ["It is no longer listed."])
     node_tasks.settle(tx, node_id, node_id)
     if phase == nodes.Phase.ENROLLING:
         await nodes.transition(tx, node_id, nodes.Phase.ACTIVE)

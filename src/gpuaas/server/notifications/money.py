@@ -42,6 +42,13 @@ async def words_for(db: Reader, event: Event) -> list[Words]:
                 await _with_renters(db, event, payers),
             )
             return [Words("balance.stop_pending", f"{org} is about to run out of money", text, people)]
+        case "billing.auto_release_cancelled":
+            text = "Money was added, so the stop that was announced is off."
+            return [
+                Words(
+                    "balance.stop_cancelled", f"{org} can go on", text, await _with_renters(db, event, payers)
+                )
+            ]
         case "billing.balance_depleted":
             text = f"Its paid allocations were released. {funds.how_to_add_money(db)}"
             return [Words("balance.depleted", f"{org} has run out of money", text, payers)]

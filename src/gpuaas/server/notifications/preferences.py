@@ -18,6 +18,7 @@ _TYPES = {
     "balance.depleted": "An org that you manage ran out of money",
     "balance.low": "An org that you manage, or that pays for your running work, is low on money",
     "balance.stop_pending": "Such an org's work will soon be stopped for lack of money",
+    "balance.stop_cancelled": "Such a stop is off",
     "balance.fault_credited": "Your allocation was credited for a fault of the cloud",
     "balance.grant_expired": "A grant of an org that you manage expired with money left",
     "budget.warning": "A budget of yours, or one that you manage, is nearly used up",

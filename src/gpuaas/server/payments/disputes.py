@@ -28,7 +28,9 @@ async def follow(tx: Transaction, payment: Row, told: Dispute) -> None:
         transaction_id = await card_money.pay_out(*place, micros, "dispute", "A card payment is disputed")
         payments.announce(tx, payment, "disputed", micros, f"The bank gives the reason: {told.reason}.")
     elif told.status not in _WITHDRAWN and micros and transaction_id:
-        card_money.put_back(*place, micros, "dispute_reversal", "A dispute was won", transaction_id)
+        card_money.put_back(
+            tx, payment["org_id"], micros, "dispute_reversal", "A dispute was won", transaction_id
+        )
         payments.announce(tx, payment, "dispute_reversed", micros, "The bank has returned it.")
         micros = 0
     tx.write(

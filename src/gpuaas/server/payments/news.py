@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from gpuaas.server.kit.db import Transaction
+from gpuaas.server.billing import meters
+from gpuaas.server.kit.db import Database, Transaction
 from gpuaas.server.payments import disputes, payments, refunds
 from gpuaas.server.payments.stripe_api import Dispute, Event, Refund, Session
 
@@ -20,6 +21,15 @@ TYPES = [
         for step in ("created", "updated", "closed", "funds_withdrawn", "funds_reinstated")
     ),
 ]
+
+
+async def prepare(db: Database, event: Event) -> None:
+    """Before `take`. A withdrawal must know how much of its payment has been spent."""
+    if event.type in TYPES and not event.type.startswith("checkout."):
+        sql = """SELECT org_id FROM payments
+                 WHERE payment_intent_id = $1 AND NOT EXISTS (SELECT FROM stripe_events WHERE id = $2)"""
+        if org_id := await db.value(sql, event.data.object.get("payment_intent"), event.id):
+            await meters.settle_sources(db, org_id)
 
 
 async def take(tx: Transaction, event: Event) -> None:

@@ -25,7 +25,9 @@ _FOLLOWS = {
 PAYMENTS = """
     SELECT p.*,
         (SELECT coalesce(sum(amount_micros), 0)::bigint FROM refunds
-         WHERE payment_id = p.id AND status <> 'failed') AS refunded_micros,
+         WHERE payment_id = p.id AND status <> 'failed' AND method = 'card') AS refunded_micros,
+        (SELECT coalesce(sum(amount_micros), 0)::bigint FROM refunds
+         WHERE payment_id = p.id AND method = 'credit') AS kept_micros,
         (SELECT coalesce(sum(withdrawn_micros), 0)::bigint FROM disputes WHERE payment_id = p.id) AS disputed_micros
     FROM payments p"""
 
@@ -143,6 +145,7 @@ def _present(db: Reader, row: Row) -> Payment:
         **{name: row[name] for name in as_stored},
         amount=from_micros(row["amount_micros"]),
         refunded=from_micros(row["refunded_micros"]),
+        kept_as_credit=from_micros(row["kept_micros"]),
         disputed=from_micros(row["disputed_micros"]),
         created_by=row["principal_id"],
         currency=db.process.settings.currency,

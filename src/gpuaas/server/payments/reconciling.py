@@ -16,7 +16,7 @@ _LIST_EVERY, _LIST_OVERLAP = timedelta(minutes=5), timedelta(hours=1)
 
 async def ask_stripe(db: Database) -> None:
     """While Stripe is away, each thing waits for its next turn."""
-    with suppress(Unavailable):
+    with suppress(Unavailable, Declined):
         for payment in await _due(db, "payments"):
             await _check_payment(db, payment)
         for refund in await _due(db, "refunds"):
@@ -57,13 +57,11 @@ async def send_refund(db: Database, refund_id: str) -> None:
     pending = f"{refunds.REFUNDS} WHERE r.id = $1 AND r.status = 'pending'"
     if not (refund := await db.row(pending, refund_id)):
         return
-    outcome: Refund | Declined
     try:
         outcome = await _sent_before(db, refund) or await _send(db, refund)
-    except Unavailable:
+    except (Unavailable, Declined):
+        # A refusal to list says nothing about the refund.
         return
-    except Declined as declined:
-        outcome = declined
     async with db.transaction() as tx:
         payment = await payments.lock(tx, "id", refund["payment_id"])
         assert payment
@@ -87,17 +85,20 @@ async def _sent_before(db: Database, refund: Row) -> Refund | None:
     return None
 
 
-async def _send(db: Database, refund: Row) -> Refund:
-    async with stripe_api.calling(db.process) as stripe:
-        made = await stripe.refunds.create_async(
-            {
-                "payment_intent": refund["payment_intent_id"],
-                "amount": minor_units.to_minor(refund["amount_micros"], db.process.settings.currency),
-                "reason": "requested_by_customer",
-                "metadata": {OUR_REFUND: refund["id"]},
-            },
-            {"idempotency_key": refund["id"]},
-        )
+async def _send(db: Database, refund: Row) -> Refund | Declined:
+    try:
+        async with stripe_api.calling(db.process) as stripe:
+            made = await stripe.refunds.create_async(
+                {
+                    "payment_intent": refund["payment_intent_id"],
+                    "amount": minor_units.to_minor(refund["amount_micros"], db.process.settings.currency),
+                    "reason": "requested_by_customer",
+                    "metadata": {OUR_REFUND: refund["id"]},
+                },
+                {"idempotency_key": refund["id"]},
+            )
+    except Declined as declined:
+        return declined
     return stripe_api.read(Refund, made)
 
 
@@ -114,8 +115,9 @@ async def _list_events(db: Database) -> None:
             {"types": news.TYPES, "created": {"gte": int((since - _LIST_OVERLAP).timestamp())}, "limit": 100}
         )
         async for each in listed.auto_paging_iter():
+            await news.prepare(db, event := stripe_api.read(Event, each))
             async with db.transaction() as tx:
-                await news.take(tx, stripe_api.read(Event, each))
+                await news.take(tx, event)
     await db.value(
         "INSERT INTO stripe_state VALUES (true, $1) ON CONFLICT (only_row) DO UPDATE SET listed_until = $1",
         now,

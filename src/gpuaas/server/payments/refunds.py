@@ -94,10 +94,11 @@ async def _store(tx: Transaction, payment: Row, micros: int, reason: str, *, to_
 
 
 async def follow(tx: Transaction, payment: Row, told: stripe_api.Refund) -> None:
-    """One that was made in Stripe's dashboard leaves the balance too, spent or not."""
+    """One that was made in Stripe's dashboard leaves the balance too, as does one that we had given up."""
     ours = id_or_none((told.metadata or {}).get(stripe_api.OUR_REFUND, ""))
     refund = await tx.row(
-        f"{REFUNDS} WHERE payment_id = $1 AND (stripe_id = $2 OR r.id = $3 AND stripe_id IS NULL)",
+        f"""{REFUNDS} WHERE payment_id = $1
+            AND (stripe_id = $2 OR r.id = $3 AND stripe_id IS NULL AND r.status = 'pending')""",
         payment["id"],
         told.id,
         ours,
@@ -121,9 +122,7 @@ def fail(tx: Transaction, payment: Row, refund: Row, failure: str) -> None:
             failure,
         )
         micros, undone = refund["amount_micros"], refund["transaction_id"]
-        card_money.put_back(
-            tx, payment["org_id"], payment["id"], micros, "refund_reversal", "A refund failed", undone
-        )
+        card_money.put_back(tx, payment["org_id"], micros, "refund_reversal", "A refund failed", undone)
         payments.announce(tx, payment, "refund_failed", micros, failure)
 
 

@@ -3,7 +3,8 @@ from typing import Annotated
 from fastapi import Depends, Header, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from gpuaas.server.identity import members, tenancy, users
+from gpuaas.server.billing.routes.payers import OrgId, PersonalOrgId
+from gpuaas.server.identity import members, tenancy
 from gpuaas.server.kit.access import Access, Caller, Role
 from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.kit.paging import Paging
@@ -82,7 +83,9 @@ async def list_refunds(db: Reader, caller: Caller, paging: Paging) -> Page[Refun
 async def _signed_event(
     request: Request, stripe_signature: Annotated[str, Header()] = ""
 ) -> stripe_api.Event:
-    return stripe_api.verify(request.app.state.db.process, await request.body(), stripe_signature)
+    event = stripe_api.verify(request.app.state.db.process, await request.body(), stripe_signature)
+    await news.prepare(request.app.state.db, event)
+    return event
 
 
 @public.change("POST", "payments/webhook", "payment.hear", key=KeyRule.EXEMPT)
@@ -116,12 +119,12 @@ async def list_all_refunds(db: Reader, paging: Paging) -> Page[Refund]:
 
 
 @admin.change("POST", "admin/orgs/{id}/refunds", "payment.refund", 201, key=KeyRule.REQUIRED)
-async def refund_org(tx: Transaction, id: str, body: NewRefund) -> Refunds:
+async def refund_org(tx: Transaction, org_id: OrgId, body: NewRefund) -> Refunds:
     """At most what was paid by card and is unspent: to the card within the refund window, and as credit after it."""
-    return await refunds.ask(tx, (await tenancy.get_org(tx, id, None)).id, body)
+    return await refunds.ask(tx, org_id, body)
 
 
 @admin.change("POST", "admin/users/{id}/refunds", "payment.refund", 201, key=KeyRule.REQUIRED)
-async def refund_user(tx: Transaction, id: str, body: NewRefund) -> Refunds:
+async def refund_user(tx: Transaction, org_id: PersonalOrgId, body: NewRefund) -> Refunds:
     """The same, for the user's personal org."""
-    return await refunds.ask(tx, await users.personal_org_id(tx, id), body)
+    return await refunds.ask(tx, org_id, body)

@@ -1,6 +1,7 @@
 from gpuaas.server.billing import funds, grants, holds, ledger, outlook, terms
 from gpuaas.server.billing.budgets import Spender
-from gpuaas.server.identity import members, tenancy, users
+from gpuaas.server.billing.routes.payers import GranteeId, OrgId, PersonalOrgId
+from gpuaas.server.identity import members, tenancy
 from gpuaas.server.kit.access import Access, Caller
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.paging import Paging
@@ -58,15 +59,14 @@ async def list_ledger(db: Reader, caller: Caller, paging: Paging) -> Page[Ledger
 
 
 @admin.change("POST", "admin/users/{id}/balance", "balance.credit", key=KeyRule.REQUIRED)
-async def credit_user(tx: Transaction, id: str, body: Credit) -> LedgerEntry:
+async def credit_user(tx: Transaction, org_id: PersonalOrgId, body: Credit) -> LedgerEntry:
     """Credit the user's personal org."""
-    return await credit_org(tx, await users.personal_org_id(tx, id), body)
+    return await credit_org(tx, org_id, body)
 
 
 @admin.change("POST", "admin/orgs/{id}/balance", "balance.credit", key=KeyRule.REQUIRED)
-async def credit_org(tx: Transaction, id: str, body: Credit) -> LedgerEntry:
-    org = await tenancy.get_org(tx, id, None)
-    return await ledger.credit(tx, org.id, to_micros(body.amount), body.reason)
+async def credit_org(tx: Transaction, org_id: OrgId, body: Credit) -> LedgerEntry:
+    return await ledger.credit(tx, org_id, to_micros(body.amount), body.reason)
 
 
 @admin.get("admin/orgs/{id}/balance")
@@ -87,9 +87,8 @@ async def correct_credit(tx: Transaction, id: str, body: Correction) -> LedgerEn
 
 
 @admin.change("POST", "admin/orgs/{id}/grants", "balance.grant", 201, key=KeyRule.REQUIRED)
-async def create_grant(tx: Transaction, id: str, body: NewGrant) -> Grant:
-    org = await tenancy.get_org(tx, id, None)
-    return await grants.give(tx, org.id, to_micros(body.amount), body.reason, body.expires_at)
+async def create_grant(tx: Transaction, org_id: GranteeId, body: NewGrant) -> Grant:
+    return await grants.give(tx, org_id, to_micros(body.amount), body.reason, body.expires_at)
 
 
 @admin.get("admin/orgs/{id}/grants")

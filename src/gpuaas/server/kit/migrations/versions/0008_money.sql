@@ -49,13 +49,15 @@ CREATE INDEX ON lots (org_id) WHERE left_micros > 0;
 CREATE INDEX ON lots (org_id, id);
 CREATE INDEX ON lots (expires_at) WHERE left_micros > 0;
 
--- What each meter took from each lot, so that a correction can put it back.
+-- Which lot paid for which stretch of a meter's amount, or of a withdrawal's, so that undoing it can put that back.
 CREATE TABLE lot_draws (
-    meter_id uuid NOT NULL REFERENCES meters,
+    -- The meter, or the ledger transaction.
+    source_id uuid NOT NULL,
     lot_id uuid NOT NULL REFERENCES lots,
-    micros bigint NOT NULL CHECK (micros >= 0),
-    PRIMARY KEY (meter_id, lot_id)
+    from_micros bigint NOT NULL,
+    micros bigint NOT NULL CHECK (micros >= 0)
 );
+CREATE INDEX ON lot_draws (source_id);
 
 CREATE TABLE holds (
     id uuid PRIMARY KEY,
@@ -174,8 +176,8 @@ BEGIN
 END $$;
 
 -- Takes up to `wanted` from the org's lots of one kind, soonest to expire and then oldest first. Gives what it took.
-CREATE FUNCTION draw_lots(org uuid, lot_kind text, wanted bigint, meter uuid, used_from timestamptz) RETURNS bigint
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION draw_lots(org uuid, lot_kind text, wanted bigint, source uuid, start bigint, used_from timestamptz)
+RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     lot lots;
     part bigint;
@@ -185,37 +187,37 @@ BEGIN
                    AND coalesce(expires_at > used_from, true) ORDER BY expires_at, id LOOP
         EXIT WHEN taken >= wanted;
         part := least(lot.left_micros, wanted - taken);
-        taken := taken + part;
         UPDATE lots SET left_micros = left_micros - part WHERE id = lot.id;
-        INSERT INTO lot_draws AS d SELECT meter, lot.id, part WHERE meter IS NOT NULL
-        ON CONFLICT (meter_id, lot_id) DO UPDATE SET micros = d.micros + part;
+        INSERT INTO lot_draws VALUES (source, lot.id, start + taken, part);
+        taken := taken + part;
     END LOOP;
     RETURN taken;
 END $$;
 
-CREATE FUNCTION restore_lots(meter uuid, lot_kind text, wanted bigint) RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE
-    draw lot_draws;
-    part bigint;
-    restored bigint := 0;
-BEGIN
-    FOR draw IN SELECT d.* FROM lot_draws d JOIN lots l ON l.id = d.lot_id
-                WHERE meter_id = meter AND kind = lot_kind ORDER BY expires_at DESC, id DESC LOOP
-        EXIT WHEN restored >= wanted;
-        part := least(draw.micros, wanted - restored);
-        restored := restored + part;
-        UPDATE lots SET left_micros = left_micros + part WHERE id = draw.lot_id;
-        UPDATE lot_draws SET micros = micros - part WHERE meter_id = meter AND lot_id = draw.lot_id;
-    END LOOP;
-    RETURN restored;
-END $$;
+-- Puts back whatever paid for a source's amount beyond `kept`. Gives how much of that was grants.
+CREATE FUNCTION restore_lots(source uuid, kept bigint) RETURNS bigint LANGUAGE sql AS $$
+    WITH back AS (
+        SELECT lot_id, sum(least(micros, from_micros + micros - kept))::bigint AS micros FROM lot_draws
+        WHERE source_id = source AND from_micros + micros > kept GROUP BY lot_id
+    ), shortened AS (
+        UPDATE lot_draws SET micros = greatest(0, kept - from_micros)
+        WHERE source_id = source AND from_micros + micros > kept
+    ), restored AS (
+        UPDATE lots SET left_micros = left_micros + back.micros FROM back WHERE id = lot_id RETURNING kind, back.micros
+    )
+    SELECT coalesce(sum(micros) FILTER (WHERE kind = 'grant'), 0)::bigint FROM restored
+$$;
 
--- Card money is spent last. So whatever of it the org's own money no longer covers has been spent.
-CREATE FUNCTION spend_payments(org uuid, meter uuid) RETURNS void LANGUAGE plpgsql AS $$
+-- Card money is spent last. So whatever of it the org's own money no longer covers has been spent, on the end of the
+-- source's amount, which is now `total`.
+CREATE FUNCTION spend_payments(org uuid, source uuid, total bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    uncovered bigint := (SELECT sum(left_micros) FROM lots WHERE org_id = org AND kind = 'payment' AND left_micros > 0);
 BEGIN
-    PERFORM draw_lots(org, 'payment', (sum(left_micros) - (
-            SELECT sum(balance_micros) FROM accounts WHERE org_id = org AND kind <> 'grant'))::bigint, meter, NULL)
-    FROM lots WHERE org_id = org AND kind = 'payment' AND left_micros > 0 HAVING count(*) > 0;
+    IF uncovered > 0 THEN
+        uncovered := uncovered - (SELECT sum(balance_micros) FROM accounts WHERE org_id = org AND kind <> 'grant');
+        PERFORM draw_lots(org, 'payment', uncovered, source, greatest(0, total - uncovered), NULL);
+    END IF;
 END $$;
 
 -- Posts a charge, or below zero a correction, for a meter's time since `posted_at`.
@@ -225,8 +227,6 @@ DECLARE
     t ledger_transactions;
     granted bigint := 0;
     held bigint := 0;
-    plain bigint;
-    rest bigint;
 BEGIN
     t := (id, m.org_id, m.project_id, 'charge', m.resource_type || ' ' || m.resource_name || ' on ' || m.sku, m.id,
           NULL, now, date_trunc('month', m.posted_at, 'UTC') AT TIME ZONE 'UTC', NULL);
@@ -235,12 +235,9 @@ BEGIN
         t.description := t.description || ' ran for less time than was charged';
         SELECT c.id, c.month INTO t.corrects_id, t.month FROM ledger_transactions c
         WHERE meter_id = m.id AND kind = 'charge' ORDER BY c.created_at DESC, c.id DESC LIMIT 1;
-        -- It goes back in the reverse of the order of spending.
-        plain := m.posted_micros - (SELECT coalesce(sum(micros), 0) FROM lot_draws WHERE meter_id = m.id);
-        rest := -due - restore_lots(m.id, 'payment', -due);
-        granted := restore_lots(m.id, 'grant', rest - plain);
+        granted := restore_lots(m.id, m.posted_micros + due);
     ELSIF has_lots THEN
-        granted := -draw_lots(m.org_id, 'grant', due, m.id, m.posted_at);
+        granted := -draw_lots(m.org_id, 'grant', due, m.id, m.posted_micros, m.posted_at);
     END IF;
     IF due > 0 AND m.hold_id IS NOT NULL THEN
         SELECT -least(due, left_micros) INTO held FROM holds h WHERE h.id = m.hold_id;
@@ -248,14 +245,14 @@ BEGIN
     END IF;
     PERFORM post(t, -due - granted - held, granted, held, 'revenue');
     IF has_lots OR due < 0 THEN
-        PERFORM spend_payments(m.org_id, m.id);
+        PERFORM spend_payments(m.org_id, m.id, m.posted_micros + due);
     END IF;
     INSERT INTO spending AS s VALUES (m.org_id, t.month, m.project_id, m.principal_id, due)
     ON CONFLICT (org_id, month, project_id, principal_id) DO UPDATE SET micros = s.micros + due;
 END $$;
 
 -- Brings the ledger level with what a meter had counted by `until`. A charge is split at the end of a month and at
--- a grant's expiry, so what it is paid from does not depend on when it is posted.
+-- a grant's expiry.
 CREATE FUNCTION post_meter(meter uuid, until timestamptz, goes_on boolean, first_id uuid, now timestamptz)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -296,7 +293,6 @@ CREATE TABLE balance_warnings (
     low boolean NOT NULL,
     stop_at timestamptz
 );
-CREATE INDEX ON balance_warnings (org_id) WHERE stop_at IS NOT NULL;
 
 CREATE TABLE budgets (
     id uuid PRIMARY KEY,
@@ -330,8 +326,9 @@ CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON statements EXE
 CREATE TABLE faults (
     attempt_id uuid PRIMARY KEY,
     cause text NOT NULL,
-    gpu_ids text[] NOT NULL DEFAULT '{}',
-    evidence jsonb NOT NULL,
+    -- For each GPU that is faulty, since when and why.
+    gpus jsonb NOT NULL DEFAULT '{}',
+    last_seen_at timestamptz,
     noticed_at timestamptz NOT NULL,
     settled boolean NOT NULL DEFAULT false
 );
