@@ -80,7 +80,7 @@ def test_a_detached_job_is_followed_by_its_id_and_ends_at_its_time(admin):
         ("logs ..", 4, "no allocation"),
         ("allocations list --status done", 1, "requested, provisioning"),
         ("allocations release first-job", 5, "has ended"),
-        ("admin users credit admin 1,000 --reason x", 1, "not an amount"),
+        ("admin users credit admin 1,000 --reason x", 1, "ambiguous"),
         ("admin policies set billing.window_seconds 5", 1, "from 10 to 3600"),
         ("agent join --server 127.0.0.1:1 --token cut-off", 1, "not a whole join token"),
         ("auth login --url 127.0.0.1:1", 3, "Begin it with"),

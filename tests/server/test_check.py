@@ -13,6 +13,15 @@ DAMAGE = {
         UPDATE allocations SET status = 'released' WHERE status = 'active'""",
     "meters run for volumes that are available, and only for them": """
         UPDATE meters SET resource_type = 'volume' WHERE running""",
+    "grants, holds and card money equal their accounts": """
+        INSERT INTO accounts (org_id, kind, balance_micros) SELECT id, 'held', 1 FROM orgs""",
+    "budgets count what meters posted": """
+        INSERT INTO spending SELECT org_id, now(), project_id, principal_id, 1 FROM meters LIMIT 1""",
+    "each credited payment is in the ledger once": """
+        INSERT INTO payments (id, org_id, principal_id, request_key, amount_micros, status, created_at)
+            SELECT id, org_id, principal_id, '', 1, 'credited', now() FROM meters""",
+    "statements equal their months of the ledger": """
+        INSERT INTO statements SELECT id, org_id, month, 0, '{"total": "1.00"}' FROM ledger_transactions""",
     "no slot is claimed twice": """
         ALTER TABLE claim_slots DROP CONSTRAINT one_claim_at_a_time;
         UPDATE claim_slots SET slot_id = (SELECT slot_id FROM claim_slots LIMIT 1)""",

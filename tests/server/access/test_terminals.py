@@ -1,4 +1,5 @@
 import asyncio
+import re
 from contextlib import AsyncExitStack
 
 import pytest
@@ -188,8 +189,8 @@ async def test_a_client_that_stops_reading_holds_the_program_back_and_loses_noth
         written = "grep wchar /proc/$(grep -lx seq /proc/*/comm | cut -d/ -f3)/io"
 
         async def at_rest():
-            before, after = (await watcher.run(f"{written}; sleep 0.5; {written}")).split("\n")[-2:]
-            return before == after and before.startswith("wchar") and int(before.split()[1])
+            counts = re.findall(r"wchar: (\d+)", await watcher.run(f"{written}; sleep 0.5; {written}"))
+            return len(counts) == 2 and counts[0] == counts[1] and int(counts[0])
 
         assert await until(at_rest) < 21 * lines * 0.8
         shown = b"".join([frame async for frame in stalled.socket if isinstance(frame, bytes)])

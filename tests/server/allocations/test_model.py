@@ -18,7 +18,9 @@ class Job:
     owner: object
     status: str = "requested"
     started: Decimal | None = None
-    ended: Decimal | None = None
+    seconds: Decimal = Decimal(0)
+    unvouched: Decimal = Decimal(0)
+    """Seconds run since its node went offline. They are charged only if it exits meanwhile."""
     exited: bool = False
 
     @property
@@ -27,8 +29,7 @@ class Job:
 
     @property
     def cost(self):
-        seconds = 0 if self.started is None else self.ended - self.started
-        return (PRICE * self.gpus * seconds / 3600).quantize(Decimal("0.000001"), ROUND_HALF_UP)
+        return (PRICE * self.gpus * self.seconds / 3600).quantize(Decimal("0.000001"), ROUND_HALF_UP)
 
 
 class Model:
@@ -47,13 +48,19 @@ class Model:
     def has_room(self, gpus):
         return self.online and gpus <= self.free and not self.having("requested")
 
-    def end(self, job):
-        job.ended = self.now if job.ended is None else job.ended
+    def wait(self, seconds):
+        self.now += seconds
+        for job in self.having("active"):
+            if not job.exited:
+                job.seconds += seconds * self.online
+                job.unvouched += seconds * (not self.online)
 
     def settle(self):
         if not self.online:
             return
         for job in self.jobs:
+            job.seconds += job.unvouched * (job.exited and job.status == "active")
+            job.unvouched = 0
             if job.status == "releasing" or job.exited:
                 job.status = "released"
         for job in self.having("requested"):
@@ -83,7 +90,6 @@ class Driver:
             job = self.random.choice(running)
             self.node.workload(job.allocation).finish()
             job.exited = True
-            self.model.end(job)
 
     async def release(self):
         if not self.model.jobs:
@@ -96,15 +102,16 @@ class Driver:
             reply = await self.cloud.admin.send("POST", f"admin/{path}/force-release", {"reason": "test"})
         assert reply.status_code == (202 if job.status in ("requested", "active") else 409), reply.text
         job.status = {"requested": "released", "active": "releasing"}.get(job.status, job.status)
-        self.model.end(job)
 
     async def wait(self):
         milliseconds = self.random.randrange(1, 100_000)
         await self.cloud.pass_time(milliseconds=milliseconds)
-        self.model.now += Decimal(milliseconds) / 1000
+        self.model.wait(Decimal(milliseconds) / 1000)
 
     async def toggle_node(self):
+        await self.cloud.live_through()
         await (self.node.disconnect() if self.model.online else self.node.connect())
+        await self.cloud.live_through()
         self.model.online = not self.model.online
 
     async def restart_server(self):

@@ -1,5 +1,3 @@
-import pytest
-
 from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.server.notifications import inbox, rules
 from tests.rigs.cloud import until
@@ -57,18 +55,16 @@ async def test_the_owner_hears_why_it_failed_was_released_or_was_lost(cloud, nod
     assert await heard(cloud, bob, "allocation") == []
 
 
-@pytest.mark.settings(heartbeat_seconds=1)
 async def test_those_who_manage_an_org_hear_of_its_money_and_its_members_do_not(cloud, node, admin):
     poor, member = await cloud.new_user("poor", credit=None), await cloud.new_user("member", credit=None)
     await admin.ok("PUT", f"admin/orgs/{poor.user.personal_org_id}/members/member", {"role": "member"})
     await cloud.credit(poor, "0.10")
     job = await poor.allocate()
-    cloud.clock.advance(minutes=3)
-    vouched = "SELECT generation > 1 AND last_seen_at = $1 FROM nodes"
-    await until(lambda: cloud.db.value(vouched, cloud.clock.now()))
-    await cloud.db.pool.execute("UPDATE billing_state SET accrued_at = accrued_at - interval '1 hour'")
+    await cloud.live_through()
+    await cloud.live_through(minutes=3)
     await poor.reaches(job, "released")
-    credited, depleted = await heard(cloud, poor, "balance")
+    credited, *warnings, depleted = await heard(cloud, poor, "balance")
+    assert [kind for kind, _ in warnings] == ["balance.low", "balance.stop_pending"]
     assert credited[0] == "balance.credited" and credited[1].endswith("was credited 0.10 USD")
     assert depleted[0] == "balance.depleted"
     assert await heard(cloud, member) == []

@@ -9,6 +9,7 @@ from tests.fakes import stripe_objects
 from tests.fakes.stripe import signed
 from tests.rigs.cloud import Api
 from tests.rigs.money import key, ledger, told
+from tests.rigs.receivers import outbox_read
 
 CHECKOUT = "payments/checkout-session"
 
@@ -45,6 +46,7 @@ async def test_events_in_any_order_give_one_outcome(stripe, payer):
         assert await payer.status(session_id) == ("credited" if succeeded else "failed")
     await payer.hear(stripe.expire(session_id := await payer.begin("10")))
     assert (await payer.status(session_id), await payer.api.balance()) == ("expired", 20)
+    await outbox_read(payer.cloud)
     assert len(await told(payer.api, "payment.changed")) == 2
 
 

@@ -16,6 +16,7 @@ from gpuaas.wire.resources import Page
 
 MAX_PER_ORG = 10_000
 _RANKS = ("project", "org", "operator")
+_EVENTS = {"warning": "billing.budget_warning", "exceeded": "billing.budget_exceeded"}
 _STATUSES = ("ok", "warning", "exceeded")
 
 
@@ -162,7 +163,7 @@ async def _announce(db: Database, budget: Budget, row: Row) -> None:
         ):
             events.emit(
                 tx,
-                f"billing.budget_{budget.status}",
+                _EVENTS[budget.status],
                 budget.id,
                 org_id=budget.org_id,
                 project_id=budget.project_id,

@@ -58,6 +58,8 @@ class Outlook:
     @property
     def stop_is_news(self) -> bool:
         """A warning stands while jobs come and go, until money is added or its time proves badly wrong."""
+        if self.row["available"] <= 0:
+            return False
         if not (self.stop_at and (announced := self.row["stop_at"])) or self.row["gained"]:
             return bool(self.stop_at)
         much_sooner = 2 * (self.stop_at - self.now) < announced - self.now

@@ -26,12 +26,14 @@ async def follow(tx: Transaction, payment: Row, told: Dispute) -> None:
         named = minor_units.to_micros(told.amount, currency) if told.currency.upper() == currency else 0
         micros = min(named or payment["amount_micros"], payment["amount_micros"])
         transaction_id = await card_money.pay_out(*place, micros, "dispute", "A card payment is disputed")
-        payments.announce(tx, payment, "disputed", micros, f"The bank gives the reason: {told.reason}.")
+        payments.announce(
+            tx, payment, "payments.disputed", micros, f"The bank gives the reason: {told.reason}."
+        )
     elif told.status not in _WITHDRAWN and micros and transaction_id:
         card_money.put_back(
             tx, payment["org_id"], micros, "dispute_reversal", "A dispute was won", transaction_id
         )
-        payments.announce(tx, payment, "dispute_reversed", micros, "The bank has returned it.")
+        payments.announce(tx, payment, "payments.dispute_reversed", micros, "The bank has returned it.")
         micros = 0
     tx.write(
         """INSERT INTO disputes VALUES ($1, $2, $3, $4, $5)

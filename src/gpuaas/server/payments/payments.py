@@ -22,6 +22,7 @@ _FOLLOWS = {
     "credited": (*_OPEN, "expired", "failed"),
     "failed_reconcile": (*_OPEN, "expired", "failed"),
 }
+_EVENTS = {"failed": "payments.failed", "failed_reconcile": "payments.reconcile_failed"}
 PAYMENTS = """
     SELECT p.*,
         (SELECT coalesce(sum(amount_micros), 0)::bigint FROM refunds
@@ -82,14 +83,8 @@ def move(tx: Transaction, payment: Row, status: str, reason: str | None = None) 
     )
     if status == "credited":
         _credit(tx, payment)
-    elif status != "processing" and reason:
-        announce(
-            tx,
-            payment,
-            "reconcile_failed" if status == "failed_reconcile" else status,
-            payment["amount_micros"],
-            reason,
-        )
+    elif reason:
+        announce(tx, payment, _EVENTS[status], payment["amount_micros"], reason)
     return True
 
 
@@ -102,12 +97,18 @@ def _credit(tx: Transaction, payment: Row) -> None:
     )
 
 
-def announce(tx: Transaction, payment: Row, happened: str, micros: int, reason: str) -> None:
+def announce(tx: Transaction, payment: Row, event_type: str, micros: int, reason: str) -> None:
     told = {"amount": from_micros(micros), "reason": reason}
     # What an admin asks for has its request's entry.
     if not tx.actor_id:
-        audit.record(tx, f"payment.{happened}", payment["id"], details=told, org_id=payment["org_id"])
-    events.emit(tx, f"payments.{happened}", payment["id"], org_id=payment["org_id"], project_id=None, **told)
+        audit.record(
+            tx,
+            event_type.replace("payments.", "payment."),
+            payment["id"],
+            details=told,
+            org_id=payment["org_id"],
+        )
+    events.emit(tx, event_type, payment["id"], org_id=payment["org_id"], project_id=None, **told)
 
 
 async def get(db: Reader, payment_id: str, org_id: str | None) -> Payment:

@@ -89,7 +89,7 @@ async def _store(tx: Transaction, payment: Row, micros: int, reason: str, *, to_
         *(reason, transaction_id, tx.now() + FIRST_CHECK if to_card else None, tx.now()),
     )
     way = "It goes back to the card." if to_card else "The refund window has passed, so it stays as credit."
-    payments.announce(tx, payment, "refunded", micros, way)
+    payments.announce(tx, payment, "payments.refunded", micros, way)
     return await tx.one(f"{REFUNDS} WHERE r.id = $1", refund_id)
 
 
@@ -123,7 +123,7 @@ def fail(tx: Transaction, payment: Row, refund: Row, failure: str) -> None:
         )
         micros, undone = refund["amount_micros"], refund["transaction_id"]
         card_money.put_back(tx, payment["org_id"], micros, "refund_reversal", "A refund failed", undone)
-        payments.announce(tx, payment, "refund_failed", micros, failure)
+        payments.announce(tx, payment, "payments.refund_failed", micros, failure)
 
 
 async def list_refunds(db: Reader, paging: PageRequest, org_id: str | None) -> Page[Refund]:
