@@ -58,6 +58,7 @@ class ScriptedWorkload:
 
 class ScriptedDriver:
     fences = ()
+    group_address = "192.0.2.1"
 
     def __init__(self, folder, clock):
         self.folder, self.clock = folder, clock

@@ -83,7 +83,11 @@ class Agent:
             self._probed.clear()
             inventory = await self._scan()
             gpus = [replace(gpu, utilization_percent=None) for gpu in inventory.gpus]
-            hardware = Hardware(inventory=replace(inventory, gpus=gpus), fences=list(self._driver.fences))
+            hardware = Hardware(
+                inventory=replace(inventory, gpus=gpus),
+                fences=list(self._driver.fences),
+                group_address=self._driver.group_address,
+            )
             if probed or hardware != self._hardware:
                 self._hardware = hardware
                 self._send(hardware)

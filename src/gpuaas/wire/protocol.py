@@ -78,11 +78,15 @@ class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
 
     generation: int
     workload_ids: list[WorkloadId]
+    idle_seconds: dict[WorkloadId, Duration] = {}
+    """How long each running workload has shown no GPU, CPU or interactive activity. Left out if unknown."""
 
 
 class Hardware(Struct, frozen=True, kw_only=True, tag="hardware"):
     inventory: Inventory
     fences: list[Fence]
+    group_address: str | None = None
+    """Where the other nodes of a group reach this one. None if it cannot join groups."""
 
 
 class Started(Struct, frozen=True, kw_only=True, tag="started"):

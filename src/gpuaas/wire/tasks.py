@@ -4,6 +4,8 @@ A task is signed with a key of its own, apart from TLS, so that whoever ends the
 give orders. The signature binds it to one node, one connection and a short time.
 """
 
+from uuid import UUID, uuid5
+
 from msgspec import Raw, Struct
 
 from gpuaas.wire.streams import StreamRequest
@@ -25,6 +27,30 @@ class StopWorkload(Struct, frozen=True, tag="stop_workload"):
     @property
     def subject_id(self) -> str:
         return self.workload_id
+
+
+class SetLimit(Struct, frozen=True, tag="set_limit"):
+    """Replaces a running workload's `max_seconds`, which still counts from its start."""
+
+    workload_id: str
+    max_seconds: int | None
+
+    @property
+    def subject_id(self) -> str:
+        return str(uuid5(UUID(self.workload_id), "limit"))
+
+
+class Warn(Struct, frozen=True, tag="warn"):
+    """Show the message in the workload's terminals, and send its command the signal, such as `USR1`."""
+
+    id: str
+    workload_id: str
+    message: str
+    signal: str | None = None
+
+    @property
+    def subject_id(self) -> str:
+        return self.id
 
 
 class Probe(Struct, frozen=True, tag="probe"):
@@ -55,7 +81,7 @@ class CloseTerminal(Struct, frozen=True, tag="close_terminal"):
         return self.terminal_id
 
 
-Task = StartWorkload | StopWorkload | Probe | OpenStream | CloseTerminal
+Task = StartWorkload | StopWorkload | SetLimit | Warn | Probe | OpenStream | CloseTerminal
 
 
 class Envelope(Struct, frozen=True, kw_only=True):

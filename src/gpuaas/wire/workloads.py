@@ -42,6 +42,16 @@ class SiteAccount(Struct, frozen=True, kw_only=True):
     home: str | None = None
 
 
+class GroupNetwork(Struct, frozen=True, kw_only=True):
+    """Each member of a group is on a node of its own."""
+
+    vni: int
+    """From 1 to 2**24 - 1. No two live groups share one."""
+    rank: int
+    node_addresses: list[str]
+    """The group address of each member's node, by rank."""
+
+
 class WorkloadSpec(Struct, frozen=True, kw_only=True):
     id: str
     """The attempt's id, a UUID. A node runs each id at most once."""
@@ -61,3 +71,4 @@ class WorkloadSpec(Struct, frozen=True, kw_only=True):
     keep_home: bool = False
     sent_folder: bool = False
     """An archive follows on a stream, and is unpacked in the home before the command starts."""
+    group: GroupNetwork | None = None

@@ -96,6 +96,10 @@ class Driver(Protocol):
     @property
     def fences(self) -> Sequence[Fence]: ...
 
+    @property
+    def group_address(self) -> str | None:
+        """Where the other nodes of a group reach this one. None if it cannot join groups."""
+
     async def recover(self) -> Sequence[Workload]:
         """Every workload whose command started and that was not forgotten, running or not.
 

@@ -68,6 +68,7 @@ class SimulatedWorkload:
 
 class SimulatedDriver:
     fences: Sequence[Fence] = ()
+    group_address: str | None = "simulated"
 
     def __init__(self, state_dir: Path) -> None:
         state_dir.mkdir(exist_ok=True)

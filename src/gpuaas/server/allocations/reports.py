@@ -12,7 +12,7 @@ from gpuaas.server.fleet.hooks import Report
 from gpuaas.server.kit.db import Database, Row, Transaction
 from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.storage import volumes, volumes_mounting
-from gpuaas.wire.protocol import Ended, Output, Started
+from gpuaas.wire.protocol import Ended, Heartbeat, Output, Started
 from gpuaas.wire.tasks import StartWorkload, StopWorkload
 
 log = structlog.get_logger()
@@ -105,12 +105,12 @@ async def _record_end(
     return await lifecycle.end_no_later_than(tx, allocation, exited_at)
 
 
-async def full_report(db: Database, node_id: str, workload_ids: list[str], last_report_at: datetime) -> None:
+async def full_report(db: Database, node_id: str, report: Heartbeat, last_report_at: datetime) -> None:
     """A node knows a workload until we have stored its end, so an active one that it leaves out is gone."""
     for row in await db.rows(
         f"""SELECT id FROM allocations
             WHERE node_id = $1 AND {UNFINISHED} AND status = 'active' AND attempt_id <> ALL($2)""",
-        *(node_id, workload_ids),
+        *(node_id, report.workload_ids),
     ):
         async with db.transaction() as tx:
             allocation = await states.lock(tx, row["id"])

@@ -93,7 +93,7 @@ class Control:
         match message:
             case Heartbeat():
                 if seen_at := await liveness.last_seen(db, node_id, self._epoch, message.generation):
-                    await self._hooks.full_report(db, node_id, message.workload_ids, seen_at)
+                    await self._hooks.full_report(db, node_id, message, seen_at)
                     await liveness.heard(db, node_id, self._epoch, message.generation)
             case Hardware():
                 async with db.transaction() as tx:

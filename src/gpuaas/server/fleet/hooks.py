@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gpuaas.server.kit.db import Database, Transaction
-from gpuaas.wire.protocol import Ended, Output, Recorded, Started
+from gpuaas.wire.protocol import Ended, Heartbeat, Output, Recorded, Started
 
 
 class Report(NamedTuple):
@@ -28,5 +28,5 @@ class FleetHooks:
     """Returns how much of the output is stored."""
     recorded: Callable[[Database, str, Recorded], Awaitable[int]]
     """Returns how much of the recording is stored."""
-    full_report: Callable[[Database, str, list[str], datetime], Awaitable[None]]
-    """Takes all the workloads that the node knows, and the time of its full report before this one."""
+    full_report: Callable[[Database, str, Heartbeat, datetime], Awaitable[None]]
+    """Takes the report, and the time of its full report before this one."""

@@ -8,7 +8,7 @@ from gpuaas.server.kit.paging import PageRequest
 from gpuaas.wire.resources import Node, NodeDetail, NodeFence, Page, Slot
 
 _NODES = """
-    SELECT n.*, (SELECT coalesce(jsonb_agg(to_jsonb(s) - 'node_id' ORDER BY s.id), '[]')
+    SELECT n.*, (SELECT coalesce(jsonb_agg(to_jsonb(s) - '{node_id,profile,part,unit_id}'::text[] ORDER BY s.id), '[]')
                  FROM slot_states s WHERE s.node_id = n.id) AS slots
     FROM nodes n"""
 

@@ -65,6 +65,8 @@ async def open_sandbox_driver(
 
 
 class SandboxDriver:
+    group_address: str | None = None
+
     def __init__(self, host: Host, networks: Networks) -> None:
         self.fences: Sequence[Fence] = ()
         self.resources = contextlib.AsyncExitStack()
