@@ -32,6 +32,7 @@ from gpuaas.server.notifications import routes as notification_routes
 from gpuaas.server.notifications import websocket
 from gpuaas.server.payments import routes as payment_routes
 from gpuaas.server.policy import routes as policy_routes
+from gpuaas.server.reservations import routes as reservation_routes
 from gpuaas.server.storage import file_routes, secrets_routes, site_routes, volumes_routes
 from gpuaas.wire.resources import ErrorBody
 
@@ -40,6 +41,7 @@ ROUTES = [
     fleet_routes.api,
     allocation_routes.catalog,
     allocation_routes.api,
+    *reservation_routes.ROUTES,
     access_routes.api,
     access_routes.admin,
     *billing_routes.ROUTES,

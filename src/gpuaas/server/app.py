@@ -13,7 +13,20 @@ from pydantic import ValidationError
 from gpuaas.server.access import host_keys, recordings, terminals, tickets
 from gpuaas.server.access import routes as access_routes
 from gpuaas.server.access.proxy.front import AppProxy
-from gpuaas.server.allocations import faults, kept_homes, lifecycle, output, queue, reports, running_out
+from gpuaas.server.allocations import (
+    endings,
+    faults,
+    groups,
+    kept_homes,
+    lifecycle,
+    output,
+    preemption,
+    queue,
+    reports,
+    running_out,
+    states,
+    time_limits,
+)
 from gpuaas.server.allocations import jobs as allocation_jobs
 from gpuaas.server.api import build_api
 from gpuaas.server.billing import ledger, statements
@@ -38,6 +51,9 @@ from gpuaas.server.notifications import inbox, rules
 from gpuaas.server.payments import reconciling, refunds
 from gpuaas.server.policy import limits, retention
 from gpuaas.server.policy.values import PolicyCache
+from gpuaas.server.reservations import maintenance, upkeep
+from gpuaas.server.scheduling import snapshot
+from gpuaas.server.scheduling.calendar import CalendarHooks
 from gpuaas.server.storage import orphans, sent_folders, volumes_files
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import NewUser
@@ -55,7 +71,10 @@ _FLEET_HOOKS = FleetHooks(
 _JOBS = [
     Job(refunds.SEND_JOB, reconciling.send_refund),
     Job(lifecycle.DISPATCH_JOB, queue.dispatch_now),
-    Job(lifecycle.DEADLINE_JOB, allocation_jobs.meet_deadline),
+    Job(endings.DEADLINE_JOB, allocation_jobs.meet_deadline),
+    Job(time_limits.JOB, time_limits.refit_all),
+    Job(preemption.JOB, preemption.stop_those_given_notice),
+    Job(states.GROUP_JOB, groups.settle),
     Job(lifecycle.SEND_FOLDER_JOB, allocation_jobs.send_folder),
     Job(orphans.JOB, orphans.delete_orphans),
 ]
@@ -73,6 +92,13 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(statements.close_months, 600, after_seconds=60),
         *([Sweep(reconciling.ask_stripe, 15, after_seconds=1)] if process.settings.stripe_secret_key else []),
         Sweep(queue.dispatch_now, 5),
+        Sweep(upkeep.tend_those_due, 0.5),
+        Sweep(upkeep.tend_those_in_trouble, 5, after_seconds=patience),
+        Sweep(maintenance.forget_past, 60),
+        Sweep(time_limits.refit_all, 5),
+        Sweep(time_limits.warn_of_ends, 1),
+        Sweep(preemption.clear_for_maintenance, 5),
+        Sweep(groups.settle_all, 30),
         Sweep(allocation_jobs.send_folders_again, 10, after_seconds=patience),
         Sweep(sent_folders.forget_spent, 30, after_seconds=patience),
         Sweep(kept_homes.erase_expired, 30, after_seconds=patience),
@@ -107,6 +133,8 @@ async def connected(settings: Settings, clock: Clock | None = None) -> AsyncIter
     """The database, with everything that features need from the process, but serving nothing."""
     process = Process(settings, Keyring(settings.secret_key), clock or Clock())
     process.provide(_FLEET_HOOKS)
+    process.provide(CalendarHooks(changed=time_limits.calendar_changed))
+    process.provide(snapshot.Latest())
     process.provide(PolicyCache(process))
     process.provide(Switchboard())
     process.provide(limits.Limiter(settings))
@@ -136,13 +164,13 @@ async def running(
         loops = Loops()
         stack.push_async_callback(loops.close)
         loops.keep("signals", db.listen)
-        upkeep = [Sweep(audit.add_partitions, 3600, after_seconds=3600)]
-        upkeep.append(Sweep(delivery_metrics.measure_queues, 15))
+        chores = [Sweep(audit.add_partitions, 3600, after_seconds=3600)]
+        chores.append(Sweep(delivery_metrics.measure_queues, 15))
         if "worker" in roles:
             loops.keep("courier", partial(courier.work, db))
             loops.keep("jobs", partial(jobs.work, db, _JOBS))
-            upkeep += sweeps(db.process)
-        for sweep in upkeep:
+            chores += sweeps(db.process)
+        for sweep in chores:
             loops.keep(sweep.run.__name__, partial(jobs.repeat, db, sweep))
         if "gateway" in roles:
             assert listeners.agents

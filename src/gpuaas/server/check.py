@@ -69,8 +69,25 @@ _CHECKS = {
         SELECT DISTINCT a.slot_id FROM claim_slots a JOIN claim_slots b USING (slot_id)
         WHERE a.live AND b.live AND a.claim_id < b.claim_id AND a.during && b.during""",
     "no claim is leaked": """
-        SELECT id FROM claims c WHERE live AND NOT EXISTS (SELECT FROM occupancies WHERE claim_id = c.id)
+        SELECT id FROM claims c WHERE live AND NOT CASE purpose
+            WHEN 'work' THEN EXISTS (SELECT FROM occupancies WHERE claim_id = c.id)
+            WHEN 'booking' THEN EXISTS (SELECT FROM occurrences WHERE id = c.holder_id AND due_at IS NOT NULL)
+            ELSE EXISTS (SELECT FROM maintenance_windows WHERE id = c.holder_id) END
         UNION SELECT c.id FROM claims c JOIN claim_slots s ON s.claim_id = c.id WHERE s.live <> c.live""",
+    "bookings have their slots, and hold money and run meters only while they should": """
+        SELECT o.id FROM occurrences o JOIN reservations r ON r.id = o.reservation_id
+        WHERE (o.due_at IS NULL) <> (o.status IN ('ended', 'cancelled'))
+            OR (o.status = 'active') <> EXISTS (SELECT FROM meters WHERE id = o.id AND running)
+            OR o.due_at IS NULL AND EXISTS (SELECT FROM holds WHERE id = o.hold_id AND left_micros > 0)
+            OR o.status IN ('confirmed', 'active') AND (r.nodes, r.nodes * r.gpus) <> (
+                SELECT count(DISTINCT c.node_id), count(s.slot_id) FROM claims c
+                    LEFT JOIN claim_slots s ON s.claim_id = c.id
+                WHERE c.holder_id = o.id AND c.live AND upper(c.during) >= o.ends_at)""",
+    "shares count the claims that are in use": """
+        SELECT owner_id FROM (
+            SELECT owner_id, running FROM shares UNION ALL
+            SELECT unnest(ARRAY[p.id, p.org_id]), -units FROM claims c JOIN projects p ON p.id = c.project_id WHERE live
+        ) parts GROUP BY owner_id HAVING sum(running) <> 0""",
     "no slot is leaked": """
         SELECT o.id FROM occupancies o LEFT JOIN allocations a ON a.attempt_id = o.id
         WHERE (a.id IS NULL OR a.status IN ('released', 'failed'))

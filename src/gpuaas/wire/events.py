@@ -18,6 +18,15 @@ def _allocation(summary: str) -> EventType:
     return EventType(summary, "allocation", {"name": str, "node_id": str | None, "reason_code": str | None})
 
 
+def _booking(summary: str) -> EventType:
+    data = {"name": str, "occurrence_id": str | None, "start": str, "end": str, "reason_code": str | None}
+    return EventType(summary, "reservation", data)
+
+
+def _warning(summary: str) -> EventType:
+    return EventType(summary, "allocation", {"name": str, "ends_at": str, "message": str})
+
+
 def _budget(summary: str) -> EventType:
     return EventType(summary, "budget", {"member_id": str | None, "message": str})
 
@@ -42,6 +51,20 @@ TYPES = {
     "provisioning.releasing.completed": _allocation("An allocation has ended"),
     "provisioning.release_failed": _allocation("A node could not prove its clean-up"),
     "provisioning.force_release_requested": _allocation("Staff, or an empty balance, ended an allocation"),
+    "provisioning.preempted": _allocation("A preemptible allocation was told to leave"),
+    "provisioning.requeued": _allocation("A preempted allocation is waiting again"),
+    "provisioning.end_changed": _allocation("An allocation was given more time, or less"),
+    "provisioning.ending_soon": _warning("An allocation is near its time limit"),
+    "provisioning.idle": _warning("An allocation will be reclaimed if it stays idle"),
+    "reservations.confirmed": _booking("A reservation was made. The times are its first occurrence's"),
+    "reservations.started": _booking("An occurrence started"),
+    "reservations.extended": _booking("An occurrence was made longer"),
+    "reservations.shortened": _booking("An occurrence was cut short for maintenance"),
+    "reservations.moved": _booking("An occurrence was given other slots"),
+    "reservations.at_risk": _booking("Some GPUs of an occurrence are out of service, and no others are free"),
+    "reservations.restored": _booking("Such an occurrence has all its GPUs again"),
+    "reservations.ended": _booking("An occurrence reached its end"),
+    "reservations.cancelled": _booking("An occurrence was cancelled, or could not be honoured"),
     "billing.balance_depleted": EventType("An org's money ran out while it had work running", "org"),
     "billing.low_balance_warning": EventType(
         "An org's money fell below the threshold", "org", {"available": str, "threshold": str}

@@ -65,6 +65,11 @@ GpuCount = Annotated[int, Field(ge=0, le=1024, strict=True)]
 GpuCounts = Annotated[list[GpuCount], Field(min_length=1, max_length=1024)]
 CpuMillis = Annotated[int, Field(ge=10, le=2_000_000, strict=True)]
 MemoryMib = Annotated[int, Field(ge=16, le=100_000_000, strict=True)]
+NodeCount = Annotated[int, Field(ge=1, le=1024, strict=True)]
+Priority = Annotated[
+    int, Field(ge=-1000, le=1000, strict=True, description="Within the project. Higher goes first.")
+]
+Signal = Literal["USR1", "USR2", "INT", "HUP", "TERM"]
 Labels = Annotated[dict[Name, Title], Field(max_length=64)]
 Word = Annotated[str, AfterValidator(_fits_exec)]
 Variable = Annotated[str, StringConstraints(pattern=VARIABLE_PATTERN)]
@@ -88,6 +93,8 @@ Scope = Literal[
     "notifications:read",
     "notifications:write",
     "policy:read",
+    "reservations:read",
+    "reservations:write",
     "secrets:read",
     "secrets:write",
     "storage:read",
@@ -235,6 +242,10 @@ class NodeChange(Body):
     region: Name | None = None
     labels: Labels | None = None
     org_ids: OrgIds | None = None
+    max_duration: Annotated[int, Field(ge=0, le=MAX_DURATION_SECONDS, strict=True)] | None = Field(
+        None, description="The longest that work outside a booking stays on it. 0 lifts the cap."
+    )
+    bookings_only: bool | None = Field(None, description="It takes only bookings and preemptible work.")
 
 
 class NewSku(Body):
@@ -266,14 +277,34 @@ class VolumeRequest(Body):
     read_only: bool = False
 
 
-class AllocationRequest(Body):
-    sku: str | None = Field(None, max_length=128, description="Without it, the cheapest that sells `gpus`.")
-    gpus: GpuCount | None = Field(None, description="Without it, the fewest that the SKU sells.")
+class Wanted(Body):
+    sku: str | None = Field(
+        None, max_length=128, description="Without it, the cheapest that has what is asked."
+    )
+    gpus: GpuCount | None = Field(
+        None, description="On all nodes together. Without it, the fewest that the SKU sells."
+    )
+    gpu_memory_mib: MemoryMib | None = Field(None, description="The least that each GPU may have.")
+    region: Name | None = None
+    node_labels: Labels = Field({}, description="Only nodes that carry all of them.")
+
+
+class AllocationRequest(Wanted):
     name: Name | None = None
     command: Annotated[list[Word], Field(min_length=1, max_length=4096)] | None = Field(None, exclude=True)
     env: dict[Variable, Word] | None = Field(None, max_length=1000, exclude=True)
     duration: Seconds | None = None
     queue: bool = False
+    priority: Priority = 0
+    preemptible: bool = Field(False, description="Cheaper, but it is stopped when other work needs its GPUs.")
+    requeue: bool = Field(False, description="Once preempted, wait again and run the command afresh.")
+    reservation_id: str | None = Field(
+        None,
+        max_length=128,
+        description="Run in a booking: a reservation's id or name, or an occurrence's id.",
+    )
+    idle_timeout: Seconds | None = Field(None, description="Release it after so long with no activity.")
+    warning_signal: Signal | None = Field(None, description="For the command, when it is warned of its end.")
     labels: Labels = Field({}, description="Usage can be grouped by them.")
     volumes: list[VolumeRequest] = Field([], max_length=32)
     secrets: list[Variable] = Field([], max_length=200, description="The project's, each as a variable.")
@@ -284,6 +315,10 @@ class AllocationRequest(Body):
     def _runnable(self) -> Self:
         if self.command and not self.command[0]:
             raise ValueError("command must start with a program's name")
+        if self.requeue and not self.preemptible:
+            raise ValueError("requeue is for preemptible work. Set preemptible too")
+        if self.preemptible and self.reservation_id:
+            raise ValueError("work in a booking is paid for already, so it cannot be preemptible")
         if "GPUAAS_GPU_IDS" in (self.env or {}):
             raise ValueError("env cannot set GPUAAS_GPU_IDS, which lists the granted GPUs")
         if both := set(self.secrets) & set(self.env or {}):

@@ -251,6 +251,8 @@ class Node:
     simulated: bool
     fake_gpus: bool
     missing_fences: list[str]
+    max_duration: int | None = None
+    bookings_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -311,6 +313,23 @@ class Allocation:
     ended_at: datetime | None
     files_kept_until: datetime | None = None
     """Set while the home that it left can be fetched."""
+    priority: int = 0
+    preemptible: bool = False
+    requeue: bool = False
+    attempts: int = 0
+    """How often it has been given a node."""
+    reservation_id: str | None = None
+    occurrence_id: str | None = None
+    group_id: str | None = None
+    rank: int | None = None
+    idle_ends_at: datetime | None = None
+    """Set once it has been warned: when it is reclaimed if it stays idle."""
+    blocked_by: dict[str, int] = field(default_factory=dict)
+    """While it waits: how many nodes refuse it for each reason."""
+    expected_start: datetime | None = None
+    """While it waits, unless work without a time limit is in its way."""
+    expected_cost: Decimal | None = None
+    """While it waits: the cost of its whole duration, if it has one."""
     reason_code: str | None
     reason: str | None
 

@@ -1,38 +1,84 @@
 """Accepting a request. When capacity is free, the request's own transaction claims it and orders the start."""
 
+from dataclasses import replace
+
 import msgspec
 
-from gpuaas.server.allocations import extras, queue, states
+from gpuaas.server.allocations import extras, outlook, queue, states
+from gpuaas.server.allocations.line import IN_LINE
+from gpuaas.server.allocations.outlook import Outlook
 from gpuaas.server.allocations.states import UNFINISHED, Allocation, Status
 from gpuaas.server.billing import funds
 from gpuaas.server.billing.budgets import Spender
-from gpuaas.server.fleet import skus
 from gpuaas.server.kit.access import Caller
-from gpuaas.server.kit.db import Row, Transaction
+from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.server.kit.errors import Conflict, Invalid
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.policy import keys, values
-from gpuaas.server.scheduling import snapshot
-from gpuaas.server.scheduling.placement import Reason, Refusals, place
+from gpuaas.server.reservations import booking, times
+from gpuaas.server.reservations import views as reservations
+from gpuaas.server.reservations.occurrences import Occurrence
+from gpuaas.server.scheduling import calendar, offers, quotas, words
+from gpuaas.server.scheduling.model import Market, Resources
+from gpuaas.server.scheduling.offers import Offer
 from gpuaas.server.storage import sent_folders
-from gpuaas.wire.requests import AllocationRequest
-
-_IN_WORDS = {
-    Reason.TOO_SMALL: "too few working GPUs, CPUs or memory",
-    Reason.OFFLINE: "offline",
-    Reason.DRAINING: "draining",
-    Reason.GPUS_BUSY: "GPUs in use",
-    Reason.CPUS_BUSY: "CPUs in use",
-    Reason.MEMORY_BUSY: "memory in use",
-    Reason.DISK_BUSY: "disk in use",
-    Reason.QUEUED_AHEAD: "others are waiting",
-}
+from gpuaas.wire.requests import AllocationRequest, Wanted
 
 
-async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> str:
-    """The new allocation's id."""
-    offer = await skus.choose(tx, request.sku, request.gpus, caller.org_id)
-    duration = await _duration(tx, caller, request.duration)
+async def admit(
+    tx: Transaction, caller: Caller, request: AllocationRequest, nodes: int = 1
+) -> tuple[Allocation, dict[str, Outlook]]:
+    """The new allocation, which for a group is its first member, and its outlook if that was worked out."""
+    await _require_home(tx, caller, request)
+    booked = await _booking(tx, caller, request.reservation_id) if request.reservation_id else None
+    if booked:
+        offer, duration = _part_of(booked, request, nodes), request.duration
+    else:
+        offer = await priced(tx, caller, request, nodes, preemptible=request.preemptible)
+        duration = await duration_of(tx, caller, request.duration)
+    balance = await funds.live(tx, caller.org_id)
+    await funds.require_runway(tx, balance, Spender.of(caller), offer.hourly_rate_micros * offer.units)
+    await calendar.lock(tx)
+    row = await _insert(tx, caller, request, offer, duration, booked)
+    allocation = Allocation.of(row)
+    await extras.look_up(tx, allocation, Market(offer.sku))
+    policies, owner = await values.current(tx), (caller.org_id, caller.project_id)
+    early = booked is not None and booked.status != "active"
+    may_wait = (request.queue or early) and policies.get(keys.MAX_CONCURRENT, *owner) > 0
+    # Behind one that is no harder to place, it cannot start yet.
+    if not (may_wait and row["behind_its_like"]):
+        fit = (await queue.dispatch(tx, {caller.org_id: balance})).get(allocation.id)
+        if fit and not fit.early:
+            return allocation, {}
+    outlooks = await outlook.of_waiters(tx, [allocation.id])
+    if allocation.id in outlooks:
+        _require_hope(allocation, outlooks[allocation.id], narrowed=bool(offer.placement), may_wait=may_wait)
+    if row["already_waiting"] >= (most := policies.get(keys.MAX_QUEUED, *owner)):
+        raise outlook.over_limit(keys.MAX_QUEUED.name, most, "waiting")
+    return allocation, outlooks
+
+
+async def priced(
+    db: Reader, caller: Caller, wanted: Wanted, nodes: int | None, *, preemptible: bool
+) -> Offer:
+    offer = await offers.choose(db, wanted, caller.org_id, nodes)
+    if preemptible:
+        off = (await values.current(db)).get(keys.PREEMPTIBLE_DISCOUNT, caller.org_id, caller.project_id)
+        return replace(offer, hourly_rate_micros=(offer.hourly_rate_micros * (100 - off) + 50) // 100)
+    for quota in await quotas.of(db, caller.org_id, caller.project_id):
+        if offer.gpus * offer.nodes > quota.limit:
+            raise quota.refusal()
+    return offer
+
+
+async def duration_of(db: Reader, caller: Caller, asked: int | None) -> int | None:
+    longest = (await values.current(db)).get(keys.MAX_DURATION, caller.org_id, caller.project_id)
+    if asked and longest and asked > longest:
+        raise Invalid(f"duration: the limit is {longest} seconds ({keys.MAX_DURATION.name}). Ask for less.")
+    return asked or longest
+
+
+async def _require_home(tx: Transaction, caller: Caller, request: AllocationRequest) -> None:
     if request.must_keep_home and not (await values.current(tx)).get(
         keys.KEEP_HOME, caller.org_id, caller.project_id
     ):
@@ -47,122 +93,145 @@ async def admit(tx: Transaction, caller: Caller, request: AllocationRequest) -> 
         raise Invalid(
             f"Your commands start in {home}, where their files stay. To fetch results, send a folder too."
         )
-    balance = await funds.live(tx, caller.org_id)
-    rate = offer.hourly_rate_micros * max(offer.gpus, 1)
-    await funds.require_runway(tx, balance, Spender.of(caller), rate)
-    await queue.lock(tx)
-    row = await _insert(tx, caller, request, offer, duration)
-    allocation = Allocation.of(row)
-    market = (await extras.look_up(tx, allocation, queue.market_of(row))).market
-    states.announce(tx, allocation)
-    may_wait = request.queue and await queue.concurrency_limit(tx, allocation) > 0
-    # Behind one of its own size, it cannot start yet, and some node can hold it: there is nothing to work out.
-    if not (may_wait and row["behind_its_like"]):
-        round_ = await queue.dispatch(tx, {caller.org_id: balance})
-        if allocation.id in round_.started:
-            return allocation.id
-        await _require_hope(tx, allocation, market, round_, may_wait=may_wait)
-    most = (await values.current(tx)).get(keys.MAX_QUEUED, caller.org_id, caller.project_id)
-    if row["already_waiting"] >= most:
-        raise _over_quota(keys.MAX_QUEUED.name, most, "waiting")
-    return allocation.id
 
 
-async def _duration(tx: Transaction, caller: Caller, asked: int | None) -> int | None:
-    longest = (await values.current(tx)).get(keys.MAX_DURATION, caller.org_id, caller.project_id)
-    if asked and longest and asked > longest:
-        raise Invalid(f"duration: the limit is {longest} seconds ({keys.MAX_DURATION.name}). Ask for less.")
-    return asked or longest
+async def _booking(tx: Transaction, caller: Caller, reference: str) -> Occurrence:
+    """A reservation stands for its current occurrence, or its next."""
+    reservation, occurrence_id = await reservations.find(tx, reference, caller.project_id)
+    return (await booking.chosen(tx, reservation["id"], occurrence_id, "run in"))[0]
+
+
+def _part_of(booked: Occurrence, request: AllocationRequest, nodes: int) -> Offer:
+    """Without a count, all that the booking has on a node. It is paid for already."""
+    if (request.sku or booked.sku).lower() != booked.sku:
+        raise Invalid(f"sku: {booked.name} is for {booked.sku}. Leave the SKU out.")
+    if request.region or request.node_labels or request.gpu_memory_mib:
+        raise Invalid(
+            f"{booked.name} has its GPUs already, so leave out region, node_labels and gpu_memory_mib."
+        )
+    gpus, odd = divmod(booked.gpus * nodes if request.gpus is None else request.gpus, nodes)
+    if odd or nodes > booked.nodes or not min(1, booked.gpus) <= gpus <= booked.gpus:
+        has = f"{booked.gpus} GPU{'s' * (booked.gpus != 1)}" + f" on each of {booked.nodes} nodes" * (
+            booked.nodes > 1
+        )
+        raise Invalid(
+            f"gpus: {booked.name} has {has}. Ask for that, or for a part of it that is alike on each node."
+        )
+    share = (booked.row[name] * max(gpus, 1) // max(booked.gpus, 1) for name in Resources._fields)
+    return Offer(
+        sku=booked.sku,
+        sells=booked.row["sells"],
+        placement=None,
+        nodes=nodes,
+        gpus=gpus,
+        resources=Resources(*share),
+        hourly_rate_micros=0,
+        list_rate_micros=0,
+    )
+
+
+_COLUMNS = (
+    *(
+        "id",
+        "org_id",
+        "project_id",
+        "principal_id",
+        "name",
+        "sku",
+        "gpus",
+        *Resources._fields,
+        "hourly_rate_micros",
+    ),
+    *("list_rate_micros", "command", "sealed_env", "duration_seconds", "created_at", "deadline", "volumes"),
+    *(
+        "secret_names",
+        "sent_folder_id",
+        "labels",
+        "placement",
+        "priority",
+        "preemptible",
+        "requeue",
+        "occurrence_id",
+    ),
+    *("group_id", "rank", "nodes", "warning_signal", "idle_timeout_seconds"),
+)
+_INSERT = f"""
+    INSERT INTO allocations AS new ({", ".join(_COLUMNS)}, status, site_user, has_host_mounts)
+    VALUES ({", ".join(f"${number}" for number, _ in enumerate(_COLUMNS, 1))}, 'requested',
+        (SELECT login FROM site_users WHERE user_id = $4),
+        (SELECT true FROM host_mounts WHERE $3 = ANY(project_ids) LIMIT 1))
+    ON CONFLICT (project_id, name) WHERE {UNFINISHED} DO NOTHING
+    RETURNING *,
+        (SELECT count(*) FROM allocations WHERE principal_id = $4 AND {UNFINISHED} AND status = 'requested'
+         AND rank = 0) AS already_waiting,
+        (SELECT true FROM allocations WHERE {IN_LINE} AND new.occurrence_id IS NULL AND preemptible = new.preemptible
+         AND project_id = $3 AND priority >= new.priority AND principal_id = $4 AND size = new.size
+         AND (duration_seconds > new.duration_seconds) IS NOT TRUE LIMIT 1) AS behind_its_like"""
 
 
 async def _insert(
-    tx: Transaction, caller: Caller, request: AllocationRequest, offer: skus.Offer, duration: int | None
+    tx: Transaction,
+    caller: Caller,
+    request: AllocationRequest,
+    offer: Offer,
+    duration: int | None,
+    booked: Occurrence | None,
 ) -> Row:
-    allocation_id = new_id()
-    name = request.name or f"{'run' if request.command else 'box'}-{allocation_id[-10:]}"
-    sealed_env = (
-        tx.process.keyring.seal(allocation_id, msgspec.json.encode(request.env)) if request.env else None
+    """Gives the first member's row."""
+    ids, group_id = [new_id() for _ in range(offer.nodes)], new_id() if offer.nodes > 1 else None
+    name = request.name or f"{'run' if request.command else 'box'}-{ids[0][-10:]}"
+    deadline = (
+        None if booked else await states.deadline_for(tx, Status.REQUESTED, caller.org_id, caller.project_id)
     )
-    deadline = await states.deadline_for(tx, Status.REQUESTED, caller.org_id, caller.project_id)
     volumes = await extras.reserve_volumes(tx, caller.project_id, offer.sku, request)
     if request.sent_folder_id:
         await sent_folders.take(tx, caller, request.sent_folder_id)
-    row = await tx.row(
-        f"""INSERT INTO allocations (id, org_id, project_id, principal_id, name, sku, gpus, cpu_millis, memory_mib,
-                disk_mib, hourly_rate_micros, command, sealed_env, duration_seconds, created_at, deadline,
-                reason_code, reason, status, volumes, secret_names, sent_folder_id, site_user, has_host_mounts,
-                list_rate_micros, labels)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, 'requested',
-                $19, $20, $21, (SELECT login FROM site_users WHERE user_id = $4),
-                (SELECT true FROM host_mounts WHERE $3 = ANY(project_ids) LIMIT 1), $22, $23)
-            ON CONFLICT (project_id, name) WHERE {UNFINISHED} DO NOTHING
-            RETURNING *, {snapshot.KEPT_ORG} AS kept_org,
-                (SELECT count(*) FROM allocations WHERE principal_id = $4 AND status = 'requested') AS already_waiting,
-                (SELECT true FROM allocations WHERE status = 'requested' AND sku = $6 AND gpus = $7
-                 AND {snapshot.KEPT_ORG} = (SELECT {snapshot.KEPT_ORG} FROM (SELECT $2::uuid AS org_id) mine)
-                 AND volumes IS NOT DISTINCT FROM $19
-                 AND reason_code = $17 ORDER BY queue_position DESC LIMIT 1) AS behind_its_like""",
-        *(allocation_id, caller.org_id, caller.project_id, caller.principal_id, name, offer.sku, offer.gpus),
-        *(offer.cpu_millis, offer.memory_mib, offer.disk_mib, offer.hourly_rate_micros, request.command),
-        *(
-            sealed_env,
-            duration,
-            tx.now(),
-            deadline,
-            *queue.WAITING,
-            volumes,
-            request.secrets or None,
-            request.sent_folder_id,
-        ),
-        *(offer.list_rate_micros, request.labels or None),
-    )
-    if not row:
-        raise Conflict(
-            "allocation_already_exists",
-            f"'{name}' is in use in this project. Release it, or choose another name.",
+    if group_id:
+        tx.write("INSERT INTO allocation_groups VALUES ($1, $2, $3)", group_id, caller.project_id, name)
+    rows = []
+    for rank, id in enumerate(ids):
+        own_name = f"{name}-{rank}" if group_id else name
+        sealed_env = tx.process.keyring.seal(id, msgspec.json.encode(request.env)) if request.env else None
+        row = await tx.row(
+            _INSERT,
+            *(
+                id,
+                *Spender.of(caller),
+                own_name,
+                offer.sku,
+                offer.gpus,
+                *offer.resources,
+                offer.hourly_rate_micros,
+            ),
+            *(offer.list_rate_micros, request.command, sealed_env, duration, tx.now(), deadline, volumes),
+            *(request.secrets or None, request.sent_folder_id, request.labels or None, offer.placement),
+            *(request.priority, request.preemptible, request.requeue, booked and booked.id),
+            *(group_id, rank, offer.nodes, request.warning_signal, request.idle_timeout),
         )
-    return row
+        if not row:
+            raise Conflict(
+                "allocation_already_exists",
+                f"'{own_name}' is in use in this project. Release it, or choose another name.",
+            )
+        states.announce(tx, Allocation.of(row), "provisioning.requested")
+        rows.append(row)
+    return rows[0]
 
 
-async def _require_hope(
-    tx: Transaction, allocation: Allocation, market: snapshot.Market, round_: queue.Round, *, may_wait: bool
-) -> None:
-    if allocation.principal_id + allocation.project_id in round_.at_limit and not may_wait:
-        raise _over_quota(
-            keys.MAX_CONCURRENT.name, await queue.concurrency_limit(tx, allocation), "running at once"
-        )
-    need = await queue.need_of(tx, allocation)
-    outcome = place(need, await snapshot.everything(tx, market, need, round_.awaited))
-    refusals = outcome if isinstance(outcome, Refusals) else None
-    if not may_wait or (refusals and refusals.hopeless):
-        raise _no_capacity(allocation, refusals)
-
-
-def _over_quota(policy: str, limit: int, doing: str) -> Conflict:
-    return Conflict(
-        "quota_exceeded",
-        f"You may have {limit} allocations {doing} ({policy}). Release one, or ask an admin to raise the limit.",
-        policy=policy,
-        limit=limit,
-    )
-
-
-def _no_capacity(allocation: Allocation, refusals: Refusals | None) -> Conflict:
-    reasons = refusals.by_reason if refusals else {}
-    why = "; ".join(
-        f"{count} node{'s' * (count != 1)}: {_IN_WORDS[reason]}" for reason, count in reasons.items()
-    )
-    size = f"{allocation.gpus} GPU{'s' * (allocation.gpus != 1)}" if allocation.gpus else "an allocation"
-    if allocation.volumes:
-        size += " beside its volumes"
-    if refusals and not reasons and allocation.volumes:
-        message = f"No node of {allocation.sku} can mount those volumes. Choose a SKU that their nodes serve."
-    elif refusals and not reasons:
-        message = f"No node serves {allocation.sku}. Choose another SKU, or ask an admin to add a node."
-    elif refusals and refusals.hopeless:
-        message = f"{allocation.sku} cannot supply {size} ({why}). Ask for less, or another SKU."
+def _require_hope(allocation: Allocation, found: Outlook, *, narrowed: bool, may_wait: bool) -> None:
+    if found.limit and not may_wait:
+        raise found.limit
+    refusals, sku = found.refusals, allocation.sku
+    if refusals and refusals.hopeless:
+        message = words.never(found.need, refusals, narrowed=narrowed)
+        if allocation.volumes:
+            message = f"No node of {sku} that can mount those volumes can take it. {message}"
+    elif not may_wait:
+        size = words.size(found.need) + " beside its volumes" * bool(allocation.volumes)
+        why = f" ({words.why(refusals)})" if refusals else ""
+        when = f"It could start by {times.in_words(found.expected_start)}. " if found.expected_start else ""
+        where = "Its booking" if allocation.occurrence_id else sku
+        message = f"{where} has no room for {size} now{why}. {when}Queue for it, or try again later."
     else:
-        message = f"{allocation.sku} has no room for {size} now ({why}). Queue for it, or try again later."
-    return Conflict(
-        "sku_unavailable", message, reasons={str(reason): count for reason, count in reasons.items()}
-    )
+        return
+    raise Conflict("sku_unavailable", message, reasons=found.blocked_by, expected_start=found.expected_start)

@@ -4,13 +4,12 @@ Each is looked up when its turn comes, so a waiter gets nothing that was withdra
 none of them, and makes no query here.
 """
 
-import json
 from dataclasses import dataclass, field
 
 from gpuaas.server.allocations.states import Allocation
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Invalid
-from gpuaas.server.scheduling.snapshot import Market
+from gpuaas.server.scheduling.model import Market
 from gpuaas.server.storage import host_mounts, secrets, site_users, volumes_mounting
 from gpuaas.wire import mounts
 from gpuaas.wire.requests import AllocationRequest
@@ -36,6 +35,12 @@ async def reserve_volumes(
     return await volumes_mounting.reserve(tx, project_id, request.volumes)
 
 
+def _beside(located: volumes_mounting.Located, market: Market) -> Market:
+    return market._replace(
+        node_id=located.node_id or "", labels=market.labels.union(located.node_labels.items())
+    )
+
+
 async def look_up(db: Reader, allocation: Allocation, market: Market) -> Extras:
     """Raises a refusal if it can never start."""
     volumes, variables, user = [], {}, None
@@ -45,8 +50,11 @@ async def look_up(db: Reader, allocation: Allocation, market: Market) -> Extras:
         user = await site_users.account(db, allocation.principal_id, allocation.site_user)
     if allocation.volumes:
         located = await volumes_mounting.locate(db, allocation.volumes)
-        labels = json.dumps(located.node_labels, sort_keys=True)
-        volumes, market = located.mounts, market._replace(node_id=located.node_id or "", node_labels=labels)
+        volumes, market = located.mounts, _beside(located, market)
+        if allocation.group_id and (local := [each.name for each in volumes if not each.place.file_system]):
+            raise Invalid(
+                f"volumes: {local[0]} is on one node's disk. A group needs one on a shared file system."
+            )
         taken = [user.home] if user and user.home else []
         if allocation.has_host_mounts:
             taken += await host_mounts.paths(db, allocation.project_id)

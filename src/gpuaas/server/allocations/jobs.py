@@ -3,17 +3,20 @@
 import asyncio
 from datetime import timedelta
 
-from gpuaas.server.allocations import lifecycle, states
+from gpuaas.server.allocations import endings, lifecycle, states
 from gpuaas.server.allocations.states import FINAL, UNFINISHED, Status
 from gpuaas.server.billing import meters
 from gpuaas.server.kit.db import Database
 from gpuaas.server.policy import keys, values
-from gpuaas.server.scheduling import occupancy
+from gpuaas.server.scheduling import calendar
 from gpuaas.server.storage import sent_folders
 
 
 async def meet_deadline(db: Database, allocation_id: str) -> None:
+    if not await db.value("SELECT deadline <= $2 FROM allocations WHERE id = $1", allocation_id, db.now()):
+        return
     async with db.transaction() as tx:
+        await calendar.lock(tx)
         allocation = await states.lock(tx, allocation_id)
         if allocation.deadline is None or allocation.deadline > tx.now():
             return
@@ -21,14 +24,15 @@ async def meet_deadline(db: Database, allocation_id: str) -> None:
             case Status.REQUESTED:
                 await lifecycle.release(tx, allocation, "queue_timeout", "No capacity came free in time.")
             case Status.PROVISIONING:
-                assert allocation.attempt_id
                 await lifecycle.fail(
                     tx, allocation, "start_timeout", "Its node did not confirm the start in time."
                 )
-                occupancy.block(tx, allocation.attempt_id)
+                await lifecycle.block(tx, allocation)
                 lifecycle.send_stop(tx, allocation)
             case Status.ACTIVE:
-                await lifecycle.release(tx, allocation, "duration_reached", "Its time was up.")
+                assert allocation.started_at and allocation.ends_at
+                code, reason = endings.cause(allocation, allocation.started_at, allocation.ends_at)
+                await lifecycle.release(tx, allocation, code, reason, with_grace=code == "cut_short")
             case Status.RELEASING:
                 await lifecycle.fail_release(tx, allocation, "Its node has not confirmed the clean-up yet.")
 
@@ -61,6 +65,7 @@ async def give_up_lost_nodes(db: Database) -> None:
                FROM nodes n JOIN allocations a ON a.node_id = n.id WHERE n.offline_since < $1 AND a.{UNFINISHED}"""
     for row in await db.rows(lost, cutoff):
         async with db.transaction() as tx:
+            await calendar.lock(tx)
             allocation = await states.lock(tx, row["id"])
             if allocation.status not in FINAL and await tx.row(
                 f"{lost} AND a.id = $2", cutoff, allocation.id

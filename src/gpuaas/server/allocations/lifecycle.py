@@ -1,39 +1,54 @@
-"""Each step of an allocation's life. The caller holds the allocation's row lock."""
+"""Each step of an allocation's life. The caller holds its row's lock and, to change a claim, the calendar's."""
 
-from datetime import datetime, timedelta
+import math
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from gpuaas.server.allocations import extras, faults, kept_homes
-from gpuaas.server.allocations.states import FINAL, Allocation, Status, announce, transition
+from gpuaas.server.allocations import endings, extras, faults, kept_homes
+from gpuaas.server.allocations.states import FINAL, Allocation, Status, announce, change, transition
 from gpuaas.server.billing import meters
 from gpuaas.server.fleet import node_tasks
 from gpuaas.server.kit import jobs
 from gpuaas.server.kit.db import Transaction
 from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.kit.ids import new_id
+from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import claims, occupancy
-from gpuaas.server.scheduling.placement import Need, Plan
+from gpuaas.server.scheduling.model import FOREVER, Need, Plan
 from gpuaas.server.storage import volumes_mounting
 from gpuaas.wire.tasks import StartWorkload, StopWorkload
-from gpuaas.wire.workloads import WorkloadSpec
+from gpuaas.wire.workloads import GroupNetwork, WorkloadSpec
 
 DISPATCH_JOB = "allocations.dispatch"
-DEADLINE_JOB = "allocations.deadline"
 SEND_FOLDER_JOB = "allocations.send_folder"
 
 
 async def provision(
-    tx: Transaction, allocation: Allocation, need: Need, plan: Plan, claim_id: str, found: extras.Extras
+    tx: Transaction,
+    allocation: Allocation,
+    need: Need,
+    plan: Plan,
+    found: extras.Extras,
+    group: GroupNetwork | None,
 ) -> Allocation:
-    attempt_id = new_id()
-    gpu_ids = [slot.gpu_id for slot in plan.slots]
+    attempt_id, claim_id = new_id(), plan.claim_id
+    gpu_ids = [slot.unit_id for slot in plan.slots]
+    if not (claim_id or allocation.preemptible):
+        await claims.make(tx, claim_id := new_id(), need, plan, allocation.project_id)
     occupancy.occupy(tx, attempt_id, need, plan, claim_id)
     tx.write(
-        """INSERT INTO attempts (id, allocation_id, node_id, gpu_ids, fake_gpus, created_at)
-           VALUES ($1, $2, $3, $4, $5, $6)""",
-        *(attempt_id, allocation.id, plan.node.id, gpu_ids, plan.node.fake_gpus, tx.now()),
+        """INSERT INTO attempts (id, allocation_id, node_id, gpu_ids, fake_gpus, created_at, log_base, log_end)
+           SELECT $1, $2, $3, $4, $5, $6, coalesce(max(log_end), 0), coalesce(max(log_end), 0)
+           FROM attempts WHERE allocation_id = $2""",
+        *(attempt_id, allocation.id, plan.node.id, gpu_ids, plan.node.machine.fake_gpus, tx.now()),
     )
+    # The latest that it may run to. A duration of its own is counted from its start.
+    ends_at, max_seconds = None, allocation.duration_seconds
+    if plan.end < FOREVER and (allocation.occurrence_id or not max_seconds):
+        ends_at = datetime.fromtimestamp(plan.end - need.cleanup_seconds, UTC)
+        left = max(1, math.ceil((ends_at - tx.now()).total_seconds()))
+        max_seconds = min(left, max_seconds or left)
     sealed = allocation.sealed_env
     env = msgspec.json.decode(tx.process.keyring.open(allocation.id, sealed)) if sealed else {}
     spec = WorkloadSpec(
@@ -44,7 +59,8 @@ async def provision(
         gpu_ids=gpu_ids,
         cpu_millis=allocation.cpu_millis,
         memory_mib=allocation.memory_mib,
-        max_seconds=allocation.duration_seconds,
+        max_seconds=max_seconds,
+        group=group,
         project_id=allocation.project_id,
         volumes=found.volumes,
         host_mounts=await extras.host_mounts_on(tx, allocation, plan.node.id),
@@ -57,14 +73,16 @@ async def provision(
     if allocation.volumes:
         volumes_mounting.placed(tx, allocation.volumes, plan.node.id)
     node_tasks.send(tx, plan.node.id, StartWorkload(spec))
-    where = {"claim_id": claim_id, "attempt_id": attempt_id, "node_id": plan.node.id}
+    where = {"claim_id": claim_id, "attempt_id": attempt_id, "node_id": plan.node.id, "ends_at": ends_at}
     return await transition(tx, allocation, Status.PROVISIONING, **where, reason_code=None, reason=None)
 
 
 async def activate(tx: Transaction, allocation: Allocation, at: datetime) -> Allocation:
     """The command runs, and from this moment it costs money."""
     assert allocation.attempt_id
-    ends_at = at + timedelta(seconds=allocation.duration_seconds) if allocation.duration_seconds else None
+    ends_at = allocation.ends_at
+    if allocation.duration_seconds:
+        ends_at = min(filter(None, (ends_at, at + timedelta(seconds=allocation.duration_seconds))))
     meter = meters.Meter(
         id=allocation.attempt_id,
         org_id=allocation.org_id,
@@ -83,9 +101,8 @@ async def activate(tx: Transaction, allocation: Allocation, at: datetime) -> All
     meters.start(tx, meter, at)
     if allocation.volumes:
         volumes_mounting.started(tx, allocation.volumes)
-    if ends_at:
-        await jobs.enqueue(tx, DEADLINE_JOB, allocation.id, delay=ends_at - tx.now())
-    return await transition(tx, allocation, Status.ACTIVE, started_at=at, ends_at=ends_at)
+    times = await endings.timetable(tx, allocation, at, ends_at)
+    return await transition(tx, allocation, Status.ACTIVE, started_at=at, **times)
 
 
 async def stop_charging(
@@ -110,9 +127,17 @@ async def stop_charging(
 
 
 async def release(
-    tx: Transaction, allocation: Allocation, reason_code: str, reason: str, at: datetime | None = None
+    tx: Transaction,
+    allocation: Allocation,
+    reason_code: str,
+    reason: str,
+    at: datetime | None = None,
+    *,
+    with_grace: bool = False,
 ) -> Allocation:
     """Stop charging now. The slots stay held until the node proves that they are clean."""
+    if will_requeue(allocation):
+        return change(tx, allocation, reason_code=reason_code, reason=reason)
     if allocation.status is Status.RELEASING:
         raise Conflict("allocation_already_releasing", f"{allocation.name} is being released. Wait for that.")
     if allocation.status in FINAL:
@@ -129,7 +154,13 @@ async def release(
         # It may have been at the head of the queue, holding others back.
         await jobs.enqueue(tx, DISPATCH_JOB)
         return await transition(tx, allocation, Status.RELEASED)
-    send_stop(tx, allocation)
+    if with_grace:
+        grace = (await values.current(tx)).get(keys.GRACE)
+        assert allocation.deadline
+        allocation = change(tx, allocation, deadline=allocation.deadline + timedelta(seconds=grace))
+        send_stop(tx, allocation, grace)
+    else:
+        send_stop(tx, allocation)
     return allocation
 
 
@@ -139,9 +170,29 @@ async def force_release(tx: Transaction, allocation: Allocation, reason_code: st
     return allocation
 
 
-def send_stop(tx: Transaction, allocation: Allocation) -> None:
+def will_requeue(allocation: Allocation) -> bool:
+    return (
+        allocation.requeue and allocation.status is Status.RELEASING and allocation.reason_code == "preempted"
+    )
+
+
+async def requeue(tx: Transaction, allocation: Allocation) -> None:
+    """It keeps its place in its project's line."""
+    fresh = ("attempt_id", "node_id", "started_at", "ends_at", "ended_at", "kept_at")
+    await transition(tx, allocation, Status.REQUESTED, **dict.fromkeys(fresh))
+
+
+def send_stop(tx: Transaction, allocation: Allocation, *grace_seconds: float) -> None:
     assert allocation.node_id and allocation.attempt_id
-    node_tasks.send(tx, allocation.node_id, StopWorkload(allocation.attempt_id))
+    node_tasks.send(tx, allocation.node_id, StopWorkload(allocation.attempt_id, *grace_seconds))
+
+
+async def block(tx: Transaction, allocation: Allocation) -> None:
+    """Its slots are out of use for no one knows how long, and no longer count against its project."""
+    assert allocation.attempt_id
+    occupancy.block(tx, allocation.attempt_id)
+    if allocation.own_claim_id:
+        await claims.end(tx, [allocation.own_claim_id])
 
 
 async def fail(tx: Transaction, allocation: Allocation, reason_code: str, reason: str) -> Allocation:
@@ -151,8 +202,7 @@ async def fail(tx: Transaction, allocation: Allocation, reason_code: str, reason
 
 
 async def fail_release(tx: Transaction, allocation: Allocation, reason: str) -> Allocation:
-    assert allocation.attempt_id
-    occupancy.block(tx, allocation.attempt_id)
+    await block(tx, allocation)
     return await transition(
         tx, allocation, Status.RELEASE_FAILED, reason_code="cleanup_failed", reason=reason
     )
@@ -172,8 +222,7 @@ async def finish_release(tx: Transaction, allocation: Allocation) -> Allocation:
 
 async def lose(tx: Transaction, allocation: Allocation, last_heard_at: datetime) -> Allocation:
     """Its node is given up. Should the node come back, it is told to stop, and only then are the slots free."""
-    assert allocation.attempt_id
-    occupancy.block(tx, allocation.attempt_id)
+    await block(tx, allocation)
     why = {"reason_code": "node_lost", "reason": "Its node stopped answering. It is charged only until then."}
     if allocation.started_at and (allocation.ended_at is None or allocation.ended_at > last_heard_at):
         faults.note_loss(tx, allocation, "node_lost", last_heard_at)
@@ -199,9 +248,10 @@ async def end_no_later_than(tx: Transaction, allocation: Allocation, at: datetim
     )
 
 
-def vacate(tx: Transaction, allocation: Allocation) -> None:
-    assert allocation.attempt_id and allocation.claim_id
+async def vacate(tx: Transaction, allocation: Allocation) -> None:
+    assert allocation.attempt_id
     occupancy.clear(tx, allocation.attempt_id)
-    claims.end(tx, allocation.claim_id)
+    if allocation.own_claim_id:
+        await claims.end(tx, [allocation.own_claim_id])
     if allocation.volumes:
         volumes_mounting.left(tx, allocation.volumes)

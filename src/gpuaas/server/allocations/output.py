@@ -1,4 +1,4 @@
-"""A command's output, kept in chunks by offset, so that a node can send any part twice."""
+"""A command's output, kept in chunks by offset, so that a node can send any part twice. Attempts follow on."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -15,31 +15,37 @@ async def store(db: Database, node_id: str, chunk: Output) -> int:
     end = chunk.offset + len(chunk.data)
     async with db.transaction() as tx:
         attempt = await tx.row(
-            "SELECT allocation_id, log_end FROM attempts WHERE id = $1 AND node_id = $2 FOR NO KEY UPDATE",
+            "SELECT allocation_id, log_base, log_end FROM attempts WHERE id = $1 AND node_id = $2 FOR NO KEY UPDATE",
             *(chunk.workload_id, node_id),
         )
         if not attempt:
             return end
-        stored: int = attempt["log_end"]
-        extend(tx, attempt["allocation_id"], stored, chunk)
-    return max(end, stored)
+        extend(tx, attempt["allocation_id"], attempt["log_base"], attempt["log_end"], chunk)
+    return max(end, int(attempt["log_end"] - attempt["log_base"]))
 
 
-def extend(tx: Transaction, allocation_id: str, stored: int, chunk: Output) -> None:
-    """The caller has locked the attempt, and read from it how much is stored."""
-    if (end := chunk.offset + len(chunk.data)) > stored:
+def extend(tx: Transaction, allocation_id: str, base: int, stored: int, chunk: Output) -> None:
+    """The caller has locked the attempt, and read from it where its part of the log begins and ends."""
+    if (end := base + chunk.offset + len(chunk.data)) > stored:
         tx.write(
             """WITH added AS (INSERT INTO log_chunks (attempt_id, end_offset, data) VALUES ($1, $2, $3)),
-                    trimmed AS (DELETE FROM log_chunks WHERE attempt_id = $1 AND end_offset <= $4)
+                    trimmed AS (DELETE FROM log_chunks WHERE end_offset <= $4
+                                AND attempt_id = ANY(ARRAY(SELECT id FROM attempts WHERE allocation_id = $5)))
                UPDATE attempts SET log_end = $2 WHERE id = $1""",
-            *(chunk.workload_id, end, chunk.data[max(0, stored - chunk.offset) :], end - LOG_LIMIT_BYTES),
+            *(
+                chunk.workload_id,
+                end,
+                chunk.data[max(0, stored - base - chunk.offset) :],
+                end - LOG_LIMIT_BYTES,
+            ),
+            allocation_id,
         )
         tx.signal(topic(allocation_id, "output"))
 
 
 @dataclass(frozen=True)
 class Extent:
-    attempt_id: str | None
+    allocation_id: str
     end: int
     complete: bool
 
@@ -50,13 +56,13 @@ async def extent(db: Reader, allocation_id: str, offset: int, wait_seconds: floa
     deadline = asyncio.get_running_loop().time() + wait_seconds
     with signals.watch(topic(allocation_id, "output")) as changed:
         while True:
-            status, attempt_id, end = await db.one(
-                """SELECT status, attempt_id, coalesce((SELECT log_end FROM attempts WHERE id = attempt_id), 0)
+            status, end = await db.one(
+                """SELECT status, (SELECT coalesce(max(log_end), 0) FROM attempts WHERE allocation_id = $1)
                    FROM allocations WHERE id = $1""",
                 allocation_id,
             )
             if end > offset or status in FINAL or not await signals.wait(changed, deadline):
-                return Extent(attempt_id, end, status in FINAL)
+                return Extent(allocation_id, end, status in FINAL)
 
 
 async def read(db: Reader, extent: Extent, offset: int) -> AsyncIterator[bytes]:
@@ -64,9 +70,11 @@ async def read(db: Reader, extent: Extent, offset: int) -> AsyncIterator[bytes]:
     offset = max(offset, extent.end - LOG_LIMIT_BYTES)
     while offset < extent.end:
         rows = await db.rows(
-            """SELECT end_offset, data FROM log_chunks
-               WHERE attempt_id = $1 AND end_offset > $2 AND end_offset <= $3 ORDER BY end_offset LIMIT 32""",
-            *(extent.attempt_id, offset, extent.end),
+            """SELECT c.* FROM attempts t, LATERAL (
+                   SELECT end_offset, data FROM log_chunks
+                   WHERE attempt_id = t.id AND end_offset > $2 AND end_offset <= $3 ORDER BY end_offset LIMIT 32) c
+               WHERE allocation_id = $1 AND log_end > $2 ORDER BY end_offset LIMIT 32""",
+            *(extent.allocation_id, offset, extent.end),
         )
         if not rows:
             return

@@ -5,12 +5,14 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from gpuaas.server.allocations import kept_homes, lifecycle, output, queue, states
+from gpuaas.server.allocations import endings, idleness, kept_homes, lifecycle, output, queue, states
 from gpuaas.server.allocations.states import FINAL, UNFINISHED, Allocation, Status
 from gpuaas.server.fleet import node_tasks
 from gpuaas.server.fleet.hooks import Report
 from gpuaas.server.kit.db import Database, Row, Transaction
 from gpuaas.server.kit.errors import Conflict
+from gpuaas.server.reservations import upkeep
+from gpuaas.server.scheduling import calendar
 from gpuaas.server.storage import volumes, volumes_mounting
 from gpuaas.wire.protocol import Ended, Heartbeat, Output, Started
 from gpuaas.wire.tasks import StartWorkload, StopWorkload
@@ -23,10 +25,10 @@ async def apply(db: Database, node_id: str, reports: Mapping[str, Report]) -> No
     any_ended = any(isinstance(report.news, Ended) for report in reports.values())
     async with db.transaction() as tx:
         if any_ended:
-            await queue.lock(tx)
+            await calendar.lock(tx)
         # A node can speak only for its own workloads.
         rows = await tx.rows(
-            """SELECT a.*, t.created_at AS ordered_at, t.log_end
+            """SELECT a.*, t.created_at AS ordered_at, t.log_end, t.log_base
                FROM attempts t JOIN allocations a ON a.id = t.allocation_id AND a.attempt_id = t.id
                WHERE t.id = ANY($1) AND t.node_id = $2 ORDER BY a.id FOR NO KEY UPDATE""",
             *(list(reports), node_id),
@@ -66,6 +68,13 @@ async def _ended(tx: Transaction, node_id: str, row: Row | None, report: Ended, 
     allocation = Allocation.of(row)
     if allocation.status not in FINAL:
         allocation = await _record_end(tx, allocation, report, arrived_at, row["ordered_at"])
+    if (
+        allocation.reason_code == "preempted"
+        and report.exit_code is not None
+        and allocation.ended_at != row["ended_at"]
+    ):
+        # It had finished before it was told to leave.
+        allocation = states.change(tx, allocation, reason_code=report.reason_code, reason=report.reason)
     if allocation.volumes and report.age_seconds is not None:
         # It may have been released before its start was heard of.
         volumes_mounting.started(tx, allocation.volumes)
@@ -75,11 +84,13 @@ async def _ended(tx: Transaction, node_id: str, row: Row | None, report: Ended, 
         await kept_homes.record(tx, allocation)
     if report.tail:
         tail = Output(workload_id=report.workload_id, offset=report.tail_offset, data=report.tail)
-        output.extend(tx, allocation.id, row["log_end"], tail)
+        output.extend(tx, allocation.id, row["log_base"], row["log_end"], tail)
     if report.leftover is None:
-        if allocation.status not in FINAL:
+        if lifecycle.will_requeue(allocation):
+            await lifecycle.requeue(tx, allocation)
+        elif allocation.status not in FINAL:
             await lifecycle.finish_release(tx, allocation)
-        lifecycle.vacate(tx, allocation)
+        await lifecycle.vacate(tx, allocation)
     elif allocation.status is Status.RELEASING:
         await lifecycle.fail_release(tx, allocation, f"The node could not clean up: {report.leftover}")
         lifecycle.send_stop(tx, allocation)
@@ -99,28 +110,31 @@ async def _record_end(
         exited_at = min(arrived_at, allocation.started_at + timedelta(seconds=report.ran_seconds))
     if allocation.status is Status.ACTIVE:
         delivered = report.exit_code is not None and report.reason_code is None
+        code, reason_given = report.reason_code, report.reason
+        if code == "duration_reached" and allocation.started_at and allocation.ends_at:
+            code, reason_given = endings.cause(allocation, allocation.started_at, allocation.ends_at)
         return await lifecycle.stop_charging(
-            tx, allocation, exited_at, report.reason_code, report.reason, delivered=delivered
+            tx, allocation, exited_at, code, reason_given, delivered=delivered
         )
     return await lifecycle.end_no_later_than(tx, allocation, exited_at)
 
 
 async def full_report(db: Database, node_id: str, report: Heartbeat, last_report_at: datetime) -> None:
     """A node knows a workload until we have stored its end, so an active one that it leaves out is gone."""
-    for row in await db.rows(
-        f"""SELECT id FROM allocations
-            WHERE node_id = $1 AND {UNFINISHED} AND status = 'active' AND attempt_id <> ALL($2)""",
-        *(node_id, report.workload_ids),
-    ):
+    rows = await db.rows(
+        f"SELECT * FROM allocations WHERE node_id = $1 AND {UNFINISHED} AND status = 'active'", node_id
+    )
+    await idleness.review(db, map(Allocation.of, rows), report.idle_seconds)
+    for row in (row for row in rows if row["attempt_id"] not in report.workload_ids):
         async with db.transaction() as tx:
             allocation = await states.lock(tx, row["id"])
-            if allocation.status is Status.ACTIVE:
+            if allocation.status is Status.ACTIVE and allocation.attempt_id == row["attempt_id"]:
                 reason = "It vanished from its node. It is charged only until it was last seen."
                 await lifecycle.release(tx, allocation, "workload_lost", reason, at=last_report_at)
 
 
 async def node_retiring(tx: Transaction, node_id: str, force: bool) -> None:
-    await queue.lock(tx)
+    await calendar.lock(tx)
     rows = await tx.rows(
         """SELECT a.*, coalesce(n.last_seen_at, n.created_at) AS last_heard_at, n.status AS node_status
            FROM occupancies o JOIN attempts t USING (id) JOIN allocations a ON a.id = t.allocation_id
@@ -138,6 +152,7 @@ async def node_retiring(tx: Transaction, node_id: str, force: bool) -> None:
         allocation = Allocation.of(row)
         if allocation.status not in FINAL:
             await lifecycle.lose(tx, allocation, row["last_heard_at"])
-        lifecycle.vacate(tx, allocation)
+        await lifecycle.vacate(tx, allocation)
+    await upkeep.node_retiring(tx, node_id, force)
     await volumes.give_up_node(tx, node_id, force=force)
     kept_homes.give_up_node(tx, node_id)

@@ -52,14 +52,12 @@ async def _stop_over_budget(db: Database, seen: Budget) -> None:
 
 
 async def _lock_paid_work(tx: Transaction, scope: _Scope) -> list[Row]:
-    """With all their meters, since those are locked before the books that the first release takes."""
     rows = await tx.rows(
         f"""SELECT a.* FROM allocations a JOIN meters m ON m.id = a.attempt_id
             WHERE {_PAID_WORK} AND {meters.uncovered("$4")} ORDER BY a.id FOR NO KEY UPDATE OF a""",
         *(*scope, tx.now()),
     )
-    attempt_ids = [row["attempt_id"] for row in rows]
-    await tx.execute("SELECT FROM meters WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", attempt_ids)
+    await meters.lock(tx, [row["attempt_id"] for row in rows])
     return rows
 
 

@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-from gpuaas.server.kit import events
+from gpuaas.server.kit import events, jobs
 from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.policy import keys, values
+from gpuaas.server.scheduling.model import Resources
 from gpuaas.server.storage.volumes_mounting import Use
 
 
@@ -26,17 +27,18 @@ NEXT = {
     Status.REQUESTED: {Status.PROVISIONING, Status.RELEASING},
     Status.PROVISIONING: {Status.ACTIVE, Status.FAILED, Status.RELEASING},
     Status.ACTIVE: {Status.RELEASING},
-    Status.RELEASING: {Status.RELEASED, Status.RELEASE_FAILED},
+    Status.RELEASING: {Status.RELEASED, Status.RELEASE_FAILED, Status.REQUESTED},
     Status.RELEASE_FAILED: {Status.RELEASING},
     Status.RELEASED: set(),
     Status.FAILED: set(),
 }
 FINAL = {status for status, following in NEXT.items() if not following}
+GROUP_JOB = "allocations.settle_group"
 UNFINISHED = "status NOT IN ('released', 'failed')"
 """In SQL, spelt as the partial indexes spell it."""
 
 _EVENTS = {
-    Status.REQUESTED: "provisioning.requested",
+    Status.REQUESTED: "provisioning.requeued",
     Status.ACTIVE: "provisioning.active",
     Status.FAILED: "provisioning.failed",
     Status.RELEASING: "provisioning.releasing.requested",
@@ -74,6 +76,20 @@ class Allocation:
     """The site's account that it runs as, if its creator is mapped to one."""
     secret_names: list[str] | None
     sent_folder_id: str | None
+    priority: int
+    queue_position: int
+    preemptible: bool
+    requeue: bool
+    occurrence_id: str | None
+    """Of the booking that it runs in, whose claim it uses."""
+    group_id: str | None
+    rank: int
+    nodes: int
+    warning_signal: str | None
+    warn_at: datetime | None
+    idle_timeout_seconds: int | None
+    kept_at: datetime | None
+    idle_ends_at: datetime | None
     status: Status
     version: int
     deadline: datetime | None
@@ -95,8 +111,34 @@ class Allocation:
         """What the rate is multiplied by."""
         return max(self.gpus, 1)
 
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.cpu_millis, self.memory_mib, self.disk_mib)
+
+    @property
+    def own_claim_id(self) -> str | None:
+        return None if self.occurrence_id else self.claim_id
+
 
 _COLUMNS = [field.name for field in fields(Allocation) if field.name != "status"]
+
+
+_CHANGING = (
+    *(
+        "status",
+        "deadline",
+        "claim_id",
+        "attempt_id",
+        "node_id",
+        "started_at",
+        "ends_at",
+        "ended_at",
+        "reason_code",
+    ),
+    *("reason", "duration_seconds", "priority", "warn_at", "kept_at", "idle_ends_at"),
+)
+_UPDATE = f"""UPDATE allocations SET version = CASE version WHEN $2 THEN version + 1 END,
+                  {", ".join(f"{name} = ${number}" for number, name in enumerate(_CHANGING, 3))} WHERE id = $1"""
 
 
 def topic(allocation_id: str, milestone: str) -> str:
@@ -119,17 +161,10 @@ async def deadline_for(db: Reader, status: Status, org_id: str, project_id: str)
 async def transition(tx: Transaction, before: Allocation, to: Status, **changes: Any) -> Allocation:
     if to not in NEXT[before.status]:
         raise Conflict("invalid_transition", f"The allocation is {before.status}, so it cannot become {to}.")
-    deadline = changes.get("ends_at") or await deadline_for(tx, to, before.org_id, before.project_id)
-    after = replace(before, **changes, status=to, version=before.version + 1, deadline=deadline)
-    # The caller holds the row's lock. Should the row have moved on all the same, the null fails the transaction.
-    tx.write(
-        """UPDATE allocations SET version = CASE version WHEN $2 THEN version + 1 END, status = $3, deadline = $4,
-               claim_id = $5, attempt_id = $6, node_id = $7, started_at = $8, ends_at = $9, ended_at = $10,
-               reason_code = $11, reason = $12
-           WHERE id = $1""",
-        *(after.id, before.version, to, deadline, after.claim_id, after.attempt_id, after.node_id),
-        *(after.started_at, after.ends_at, after.ended_at, after.reason_code, after.reason),
-    )
+    usual = {"deadline": await deadline_for(tx, to, before.org_id, before.project_id), "warn_at": None}
+    after = change(tx, before, **{**usual, "idle_ends_at": None, **changes}, status=to)
+    if after.group_id and to in (Status.RELEASING, Status.FAILED):
+        await jobs.enqueue(tx, GROUP_JOB, after.group_id)
     if to in _EVENTS:
         announce(tx, after, _EVENTS[to])
     if to is Status.ACTIVE or to is Status.RELEASING or to in FINAL:
@@ -140,7 +175,15 @@ async def transition(tx: Transaction, before: Allocation, to: Status, **changes:
     return after
 
 
-def announce(tx: Transaction, allocation: Allocation, event_type: str = _EVENTS[Status.REQUESTED]) -> None:
+def change(tx: Transaction, before: Allocation, **changes: Any) -> Allocation:
+    """Only `transition` gives it a status."""
+    after = replace(before, **changes, version=before.version + 1)
+    # The caller holds the row's lock. Should the row have moved on all the same, the null fails the transaction.
+    tx.write(_UPDATE, after.id, before.version, *(getattr(after, name) for name in _CHANGING))
+    return after
+
+
+def announce(tx: Transaction, allocation: Allocation, event_type: str) -> None:
     events.emit(
         tx,
         event_type,

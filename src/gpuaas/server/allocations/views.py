@@ -1,14 +1,21 @@
 """Allocations as the API shows them."""
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
 from typing import Literal
 
+from gpuaas.server.allocations import outlook
+from gpuaas.server.allocations.outlook import Outlook
 from gpuaas.server.allocations.states import FINAL, Status, topic
+from gpuaas.server.billing import meters
 from gpuaas.server.fleet.skus import open_to
 from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.kit.errors import Invalid, NotFound
 from gpuaas.server.kit.paging import PageRequest
-from gpuaas.wire.money import from_micros
+from gpuaas.wire.money import from_micros, to_micros
 from gpuaas.wire.names import is_id
 from gpuaas.wire.resources import Allocation, Availability, Page
 
@@ -19,10 +26,26 @@ _ALLOCATIONS = """
         a.command, a.duration_seconds, a.node_id, a.hourly_rate_micros, a.created_at, a.started_at, a.ends_at,
         a.ended_at, a.reason_code, a.reason, a.volumes, a.site_user, a.labels,
         t.gpu_ids, t.exit_code, t.fake_gpus,
-        t.home_kept_until,
+        t.home_kept_until, a.priority, a.preemptible, a.requeue, a.occurrence_id, a.group_id, a.rank, a.idle_ends_at,
+        (SELECT reservation_id FROM occurrences WHERE id = a.occurrence_id),
+        (SELECT count(*) FROM attempts WHERE allocation_id = a.id) AS attempts,
         (SELECT simulated FROM skus WHERE name = a.sku),
         (SELECT coalesce(sum(amount_micros), 0)::bigint FROM meters WHERE resource_id = a.id) AS cost_micros
     FROM allocations a LEFT JOIN attempts t ON t.id = a.attempt_id"""
+
+
+_AS_STORED = (
+    *(
+        "priority",
+        "preemptible",
+        "requeue",
+        "attempts",
+        "reservation_id",
+        "occurrence_id",
+        "group_id",
+        "idle_ends_at",
+    ),
+)
 
 
 def _unknown(reference: str, project_id: str | None) -> NotFound:
@@ -45,6 +68,54 @@ async def get(db: Reader, reference: str, project_id: str | None) -> Allocation:
     return _present(db, row)
 
 
+async def explained(
+    db: Reader, allocations: Sequence[Allocation], known: Mapping[str, Outlook] | None = None
+) -> list[Allocation]:
+    """Those that wait say why, until when, and what they will cost."""
+    waiting = {each.id: each.id for each in allocations if each.status == Status.REQUESTED}
+    if followers := {each.id: each.group_id for each in allocations if each.id in waiting and each.rank}:
+        sql = "SELECT group_id, id FROM allocations WHERE group_id = ANY($1) AND rank = 0"
+        leaders = {row["group_id"]: row["id"] for row in await db.rows(sql, list(followers.values()))}
+        waiting |= {id: leaders[group_id] for id, group_id in followers.items()}
+    outlooks = known or (await outlook.of_waiters(db, list(waiting.values())) if waiting else {})
+    return [
+        _with_outlook(each, outlooks[leader])
+        if (leader := waiting.get(each.id)) and leader in outlooks
+        else each
+        for each in allocations
+    ]
+
+
+def _with_outlook(allocation: Allocation, found: Outlook) -> Allocation:
+    seconds = allocation.duration
+    return replace(
+        allocation,
+        reason_code=found.reason_code,
+        reason=found.reason,
+        blocked_by=found.blocked_by,
+        expected_start=found.expected_start,
+        expected_cost=from_micros(
+            meters.price(to_micros(allocation.hourly_price), 1, timedelta(seconds=seconds))
+        )
+        if seconds
+        else None,
+    )
+
+
+async def shown(
+    db: Reader, reference: str, project_id: str | None, known: Mapping[str, Outlook] | None = None
+) -> Allocation:
+    return (await explained(db, [await get(db, reference, project_id)], known))[0]
+
+
+async def of_groups(db: Reader, group_ids: Sequence[str]) -> dict[str, list[Allocation]]:
+    rows = await db.rows(f"{_ALLOCATIONS} WHERE a.group_id = ANY($1) ORDER BY a.rank", group_ids)
+    members = defaultdict(list)
+    for member in await explained(db, [_present(db, row) for row in rows]):
+        members[member.group_id or ""].append(member)
+    return members
+
+
 async def wait_for(
     db: Reader, reference: str, project_id: str, milestone: Milestone, seconds: float
 ) -> Allocation:
@@ -58,7 +129,7 @@ async def wait_for(
         while waiting and allocation.status not in _REACHED[milestone]:
             waiting = await signals.wait(changed, deadline)
             allocation = await get(db, allocation_id, project_id)
-        return allocation
+        return (await explained(db, [allocation]))[0]
 
 
 async def list_allocations(
@@ -72,7 +143,8 @@ async def list_allocations(
             AND ($3::text[] IS NULL OR a.status = ANY($3)) ORDER BY a.id DESC LIMIT $4""",
         *(project_id, paging.before_id, statuses, paging.limit),
     )
-    return paging.page(rows, lambda row: _present(db, row))
+    page = paging.page(rows, lambda row: _present(db, row))
+    return replace(page, items=await explained(db, page.items))
 
 
 async def availability(db: Reader, paging: PageRequest, org_id: str) -> Page[Availability]:
@@ -121,6 +193,8 @@ def _present(db: Reader, row: Row) -> Allocation:
         ends_at=row["ends_at"],
         ended_at=row["ended_at"],
         files_kept_until=kept_until if kept_until and kept_until > db.now() else None,
+        **{name: row[name] for name in _AS_STORED},
+        rank=row["rank"] if row["group_id"] else None,
         reason_code=row["reason_code"],
         reason=row["reason"],
     )

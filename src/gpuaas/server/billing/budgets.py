@@ -1,5 +1,11 @@
-"""Limits on what a project or a member spends, in a calendar month (UTC) or in total. What is held counts too."""
+"""Limits on what a project or a member spends, in a calendar month (UTC) or in total.
 
+What is held counts too, in the month in which it is to be spent.
+"""
+
+from collections.abc import Mapping
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from typing import NamedTuple
 
 from gpuaas.server.billing import meters
@@ -43,7 +49,9 @@ _BUDGETS = f"""
         greatest(0, r.unposted + (SELECT coalesce(sum(micros), 0) FROM spending s
                                   WHERE {covers("s")} AND s.month >= p.since))::bigint AS spent_micros,
         greatest(0, (SELECT coalesce(sum(left_micros), 0) FROM holds h
-                     WHERE {covers("h")} AND left_micros > 0) - r.from_holds)::bigint AS held_micros
+                     WHERE {covers("h")} AND left_micros > 0
+                         AND (b.period = 'month' AND for_time >= p.since + interval '1 month') IS NOT TRUE
+                    ) - r.from_holds)::bigint AS held_micros
     FROM budgets b,
         LATERAL (SELECT CASE b.period WHEN 'month' THEN date_trunc('month', $1::timestamptz)
                                       ELSE 'epoch' END AS since) p,
@@ -129,14 +137,38 @@ async def binding(db: Reader, spender: Spender) -> list[Budget]:
     return [_present(db, row) for row in await db.rows(f"{_BUDGETS} WHERE {_OF_SPENDER}", db.now(), *spender)]
 
 
-async def require_room(db: Reader, spender: Spender, micros: int) -> None:
+def month_of(time: datetime) -> date:
+    return time.astimezone(UTC).date().replace(day=1)
+
+
+async def require_room(db: Reader, spender: Spender, by_month: Mapping[date, int]) -> None:
+    this_month = month_of(db.now())
     for budget in await binding(db, spender):
-        if budget.action != "warn" and budget.spent + budget.held + from_micros(micros) > budget.amount:
-            raise PaymentRequired(
-                "budget_exceeded",
-                f"{in_words(budget)} This needs {from_micros(micros)} more. Ask an admin to raise it.",
-                budget_id=budget.id,
-            )
+        if budget.action == "warn":
+            continue
+        parts = by_month if budget.period == "month" else {this_month: sum(by_month.values())}
+        for month, micros in parts.items():
+            taken, words = budget.spent + budget.held, in_words(budget)
+            if month > this_month:
+                taken = await _held_for(db, budget.id, month)
+                words = (
+                    f"Of the budget of {budget.amount} {budget.currency} for {month:%Y-%m}, {taken} is held."
+                )
+            if taken + from_micros(micros) > budget.amount:
+                raise PaymentRequired(
+                    "budget_exceeded",
+                    f"{words} This needs {from_micros(micros)} more. Ask an admin to raise it.",
+                    budget_id=budget.id,
+                )
+
+
+async def _held_for(db: Reader, budget_id: str, month: date) -> Decimal:
+    micros = await db.value(
+        f"""SELECT coalesce(sum(left_micros), 0) FROM budgets b JOIN holds h ON {covers("h")}
+            WHERE b.id = $1 AND left_micros > 0 AND date_trunc('month', for_time)::date = $2""",
+        *(budget_id, month),
+    )
+    return from_micros(int(micros))
 
 
 async def review(db: Database) -> list[Budget]:

@@ -1,6 +1,8 @@
 """What an org can spend: its accounts, less what running meters have counted and not yet posted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 
 from gpuaas.server.billing import budgets, meters
 from gpuaas.server.kit.db import Reader
@@ -64,7 +66,15 @@ async def require_runway(db: Reader, funds: Funds, spender: budgets.Spender, hou
         await require(db, funds, spender, needed, f"Starting (its first {seconds} seconds)")
 
 
-async def require(db: Reader, funds: Funds, spender: budgets.Spender, micros: int, what: str) -> None:
+async def require(
+    db: Reader,
+    funds: Funds,
+    spender: budgets.Spender,
+    micros: int,
+    what: str,
+    by_month: Mapping[date, int] | None = None,
+) -> None:
+    """`by_month` is for money that will not be spent at once."""
     if funds.available < micros:
         needed, available, currency = (
             from_micros(micros),
@@ -79,7 +89,7 @@ async def require(db: Reader, funds: Funds, spender: budgets.Spender, micros: in
             currency=currency,
         )
     if funds.has_budgets:
-        await budgets.require_room(db, spender, micros)
+        await budgets.require_room(db, spender, by_month or {budgets.month_of(db.now()): micros})
 
 
 def how_to_add_money(db: Reader) -> str:

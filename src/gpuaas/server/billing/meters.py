@@ -3,7 +3,8 @@
 Each window brings the amounts up to date. The ledger hears of them daily and at the stop.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpuaas.server.kit.db import Database, Transaction
@@ -57,6 +58,29 @@ def start(tx: Transaction, meter: Meter, at: datetime) -> None:
         *(meter.resource_id, meter.resource_name, meter.sku, meter.hourly_rate_micros, meter.quantity, at),
         *(meter.list_rate_micros, meter.ends_at, meter.labels, meter.app, meter.hold_id),
     )
+
+
+def price(hourly_rate_micros: int, quantity: int, time: timedelta) -> int:
+    """What a meter counts in that time, as `meter_amount` rounds it."""
+    exact, hour = hourly_rate_micros * quantity * (time // timedelta.resolution), 3600 * 10**6
+    return max((exact + hour // 2) // hour, exact > 0)
+
+
+def charge_once(tx: Transaction, meter: Meter, micros: int) -> None:
+    """A fee is a meter that ran for one second, so that budgets, reports and statements count it like use."""
+    rate = micros * 3600
+    fee = replace(meter, hourly_rate_micros=rate, list_rate_micros=rate, quantity=1, ends_at=None)
+    start(tx, fee, (now := tx.now()) - timedelta(seconds=1))
+    stop(tx, meter.id, now)
+
+
+async def lock(tx: Transaction, meter_ids: Sequence[str | None]) -> None:
+    """For a transaction that will stop several. The first stop takes the books, which come after meters."""
+    await tx.execute("SELECT FROM meters WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE", meter_ids)
+
+
+def set_end(tx: Transaction, meter_id: str, ends_at: datetime | None) -> None:
+    tx.write("UPDATE meters SET ends_at = $2 WHERE id = $1", meter_id, ends_at)
 
 
 def set_quantity(tx: Transaction, meter_id: str, quantity: int) -> None:

@@ -76,8 +76,9 @@ async def change(tx: Transaction, node_id: str, change: NodeChange) -> None:
     await tenancy.require_orgs(tx, change.org_ids)
     await tx.execute(
         """UPDATE nodes SET region = coalesce($2, region), labels = coalesce($3, labels),
-               org_ids = coalesce($4, org_ids) WHERE id = $1""",
-        *(node_id, change.region, change.labels, change.org_ids),
+               org_ids = coalesce($4, org_ids), max_duration_seconds = nullif(coalesce($5, max_duration_seconds), 0),
+               bookings_only = coalesce($6, bookings_only) WHERE id = $1""",
+        *(node_id, change.region, change.labels, change.org_ids, change.max_duration, change.bookings_only),
     )
     await tx.process[FleetHooks].capacity_changed(tx)
 

@@ -1,7 +1,5 @@
 """What is for sale. A SKU is served by the nodes that carry all its labels."""
 
-from dataclasses import dataclass
-
 from gpuaas.server.fleet.hooks import FleetHooks
 from gpuaas.server.identity import tenancy
 from gpuaas.server.kit.db import Reader, Row, Transaction
@@ -12,26 +10,12 @@ from gpuaas.wire.requests import NewSku, SkuChange
 from gpuaas.wire.resources import Page, Sku
 
 
-@dataclass(frozen=True, kw_only=True)
-class Offer:
-    """A SKU at one of its sizes. The rate is for each GPU, or for the whole where there is none."""
-
-    sku: str
-    gpus: int
-    cpu_millis: int
-    memory_mib: int
-    disk_mib: int
-    hourly_rate_micros: int
-    list_rate_micros: int
-
-
 def open_to(table: str, org_id: str) -> str:
     """SQL for whether a SKU or a node is for an org. A null id is an admin, who sees all."""
     return f"({org_id}::uuid IS NULL OR {table}.org_ids = '{{}}' OR {org_id} = ANY({table}.org_ids))"
 
 
 _FOR_SALE = f"($2::uuid IS NULL OR enabled) AND {open_to('k', '$2')}"
-_OFFERS = f"SELECT *, discounted(hourly_price_micros, $2) AS price_micros FROM skus k WHERE {_FOR_SALE}"
 _SKUS = """
     SELECT k.*, discounted(hourly_price_micros, $2) AS price_micros,
         EXISTS (SELECT FROM sku_nodes s JOIN nodes n ON n.id = s.node_id
@@ -78,14 +62,14 @@ def _sizes(gpu_counts: list[int]) -> list[int]:
     return sorted(set(gpu_counts))
 
 
-def _unknown(name: str) -> NotFound:
+def unknown(name: str) -> NotFound:
     return NotFound("sku", name, "`gpuaas catalog list` shows what is for sale.")
 
 
 async def get(db: Reader, name: str, org_id: str | None) -> Sku:
     row = await db.row(f"{_SKUS} WHERE name = lower($1) AND {_FOR_SALE}", name, org_id)
     if not row:
-        raise _unknown(name)
+        raise unknown(name)
     return _present(db, row, org_id)
 
 
@@ -97,47 +81,6 @@ async def list_skus(db: Reader, paging: PageRequest, org_id: str | None) -> Page
         paging.limit,
     )
     return paging.page(rows, lambda row: _present(db, row, org_id), key="name")
-
-
-async def choose(db: Reader, name: str | None, gpus: int | None, org_id: str) -> Offer:
-    """Without a name, the cheapest SKU that has nodes and sells that count. A simulated one must be named."""
-    if name is not None:
-        rows = await db.rows(f"{_OFFERS} AND name = lower($1)", name, org_id)
-        if not rows:
-            raise _unknown(name)
-    else:
-        rows = await db.rows(
-            f"""{_OFFERS} AND NOT simulated
-                ORDER BY EXISTS (SELECT FROM sku_nodes JOIN nodes n ON n.id = node_id
-                                 WHERE sku = k.name AND {open_to("n", "$2")}) DESC,
-                         hourly_price_micros * greatest(1, coalesce($1, gpu_counts[1])), name""",
-            *(gpus, org_id),
-        )
-        if not rows:
-            raise Conflict("sku_unavailable", "Nothing is for sale yet. An admin can add a SKU.", reasons={})
-    sku = next((row for row in rows if gpus is None or gpus in row["gpu_counts"]), None)
-    if sku is None:
-        sold = "; ".join(f"{row['name']} sells {_in_words(row['gpu_counts'])}" for row in rows[:10])
-        raise Invalid(f"gpus: {gpus} is not for sale ({sold}). Ask for another count, or another SKU.")
-    gpus = sku["gpu_counts"][0] if gpus is None else gpus
-    units = max(gpus, 1)
-    return Offer(
-        sku=sku["name"],
-        gpus=gpus,
-        cpu_millis=sku["cpu_millis"] * units,
-        memory_mib=sku["memory_mib"] * units,
-        disk_mib=sku["disk_mib"] * units,
-        hourly_rate_micros=sku["price_micros"],
-        list_rate_micros=sku["hourly_price_micros"],
-    )
-
-
-def _in_words(gpu_counts: list[int]) -> str:
-    if gpu_counts == [0]:
-        return "CPUs only, with no GPU"
-    if len(gpu_counts) > 2 and gpu_counts[-1] - gpu_counts[0] == len(gpu_counts) - 1:
-        return f"{gpu_counts[0]} to {gpu_counts[-1]} GPUs"
-    return f"{' or '.join(map(str, gpu_counts))} GPU{'' if gpu_counts == [1] else 's'}"
 
 
 def _present(db: Reader, row: Row, org_id: str | None) -> Sku:

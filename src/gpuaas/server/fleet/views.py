@@ -47,6 +47,8 @@ def _present(row: Row) -> NodeDetail:
         simulated=row["simulated"],
         fake_gpus=row["fake_gpus"],
         missing_fences=[fence.name for fence in fences if not fence.enforced],
+        max_duration=row["max_duration_seconds"],
+        bookings_only=row["bookings_only"],
         provider=row["provider"],
         org_ids=row["org_ids"],
         disk_mib=row["disk_mib"],

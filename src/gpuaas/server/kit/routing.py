@@ -74,6 +74,7 @@ class Route:
     key: KeyRule = KeyRule.EXEMPT
     media_type: str | None = None
     raw_body: bool = False
+    reads: bool = False
 
 
 class Routes(list[Route]):
@@ -84,7 +85,7 @@ class Routes(list[Route]):
     def get(
         self, path: str, media_type: str | None = None, access: Access | None = None
     ) -> Callable[[Handler], Handler]:
-        return self._add("GET", path, access or self.access, Lane.DEFAULT, media_type=media_type)
+        return self._add("GET", path, access or self.access, Lane.DEFAULT, media_type=media_type, reads=True)
 
     def change(
         self,
@@ -101,6 +102,10 @@ class Routes(list[Route]):
         lane = Lane.FINANCIAL if key is KeyRule.REQUIRED else lane
         return self._add(method, path, access, lane, action=action, status=status, key=key)
 
+    def ask(self, path: str) -> Callable[[Handler], Handler]:
+        """A read whose question is too rich for a URL. It is a POST, and changes nothing."""
+        return self._add("POST", path, self.access, Lane.DEFAULT, reads=True)
+
     def upload(
         self, method: str, path: str, action: str, status: int = 200, access: Access | None = None
     ) -> Callable[[Handler], Handler]:
@@ -115,9 +120,7 @@ class Routes(list[Route]):
         # The gate tells admin routes by their path, before any route is matched.
         assert (access in PLATFORM_ROLES) == (PREFIX + path).startswith(ADMIN_PREFIX)
         # No token can be given the scope `admin`.
-        scope = (
-            f"{'admin' if access in PLATFORM_ROLES else self.tag}:{'read' if method == 'GET' else 'write'}"
-        )
+        scope = f"{'admin' if access in PLATFORM_ROLES else self.tag}:{'read' if options.get('reads') else 'write'}"
         lane = Lane.SIGN_IN if access is Access.PUBLIC else lane
 
         def register(handler: Handler) -> Handler:
@@ -209,7 +212,7 @@ def _endpoint(route: Route, db: Database) -> Callable[..., Awaitable[Response]]:
             arguments["request"] = request
         if route.raw_body:
             return respond(await _receive(route, db, request, arguments))
-        if route.method != "GET":
+        if not route.reads:
             return respond(await _mutate(route, db, request, idempotency_key, arguments))
         began = time.monotonic()
         result = await route.handler(db=db, **arguments)

@@ -11,7 +11,9 @@ from gpuaas.wire.delivery_requests import PreferenceChange
 from gpuaas.wire.resources import Page
 
 _TYPES = {
-    "allocation.ended": "Your allocation was released by staff, ran out of money, was lost or left the queue",
+    "allocation.ended": "Your allocation was stopped by staff, for money, idleness or a booking, or was lost",
+    "allocation.ending": "Your allocation is near its time limit, or will be reclaimed as idle",
+    "allocation.preempted": "Your preemptible allocation had to leave",
     "allocation.failed": "Your allocation could not start",
     "allocation.started": "Your allocation started after a wait in the queue",
     "balance.credited": "An org that you manage was credited",
@@ -25,6 +27,7 @@ _TYPES = {
     "budget.exceeded": "Such a budget is used up",
     "payment.changed": "A payment of an org that you manage failed, was refunded or is disputed",
     "payment.needs_attention": "For admins: a payment does not match, is disputed, or a refund failed",
+    "reservation.changed": "Your booking is at risk, was cut short, or was cancelled by staff or for a fault",
     "statement.ready": "A statement of an org that you manage is ready",
     "node.cleanup_failed": "For staff: a node could not clean up, so its GPUs are blocked",
     "node.gpu_missing": "For staff: a node no longer reports a GPU",

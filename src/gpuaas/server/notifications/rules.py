@@ -8,13 +8,36 @@ from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.notifications import inbox, money
 from gpuaas.server.notifications.inbox import Notice
 from gpuaas.server.notifications.words import Words, managers
+from gpuaas.server.reservations import occurrences, times
 from gpuaas.wire.resources import Event
 
 _OFFLINE_FOR = timedelta(minutes=2)
 _LONG_WAIT = timedelta(seconds=5)
 _LONG_WAIT_FOR_A_COMMAND = timedelta(minutes=5)
 """A command needs nobody when it starts. An idle machine costs money until its owner comes."""
-_UNASKED_ENDS = {"node_lost", "workload_lost", "queue_timeout", "insufficient_balance"}
+_UNASKED_ENDS = {
+    "node_lost",
+    "workload_lost",
+    "queue_timeout",
+    "insufficient_balance",
+    "idle",
+    "cut_short",
+    "quota_exceeded",
+}
+
+
+_PREEMPTED = "Other work needed its GPUs. It starts again only if it asked to be requeued."
+_WORTH_A_WARNING = """SELECT command IS NULL OR duration_seconds IS NULL OR ends_at - started_at >= $2
+                      FROM allocations WHERE id = $1"""
+_BOOKINGS = {
+    "reservations.at_risk": (
+        "is at risk",
+        "We keep trying. You can cancel it for nothing, and pay only for what works.",
+    ),
+    "reservations.restored": ("has its GPUs again", "Nothing more need be done."),
+    "reservations.shortened": ("was cut short", "Its node is needed for maintenance. The rest is refunded."),
+    "reservations.cancelled": ("was cancelled", "What was held for it is back in the balance."),
+}
 
 
 async def notify_of_new_events(db: Database) -> None:
@@ -56,6 +79,21 @@ async def _words_for(db: Reader, event: Event, waited: set[str]) -> Words | None
             data["reason_code"] == "budget_exceeded" and not data["node_id"]
         ):
             return await _to_owner(db, event, "allocation.ended", "has ended")
+        case "provisioning.preempted":
+            return await _to_owner(db, event, "allocation.preempted", "was preempted", _PREEMPTED)
+        case "provisioning.idle":
+            return await _to_owner(db, event, "allocation.ending", "is idle", data["message"])
+        case "provisioning.ending_soon" if await db.value(
+            _WORTH_A_WARNING, event.subject, _LONG_WAIT_FOR_A_COMMAND
+        ):
+            return await _to_owner(db, event, "allocation.ending", "will soon end", data["message"])
+        case (
+            "reservations.at_risk"
+            | "reservations.restored"
+            | "reservations.shortened"
+            | "reservations.cancelled"
+        ):
+            return await _of_booking(db, event) if data["reason_code"] != "cancel_requested" else None
         case "provisioning.release_failed":
             text = (
                 f"What the allocation {event.subject} held stays blocked until the node proves its clean-up."
@@ -83,12 +121,26 @@ async def _waited_long(db: Reader, allocation_ids: list[str]) -> set[str]:
 
 
 async def _to_owner(db: Reader, event: Event, kind: str, happened: str, text: str | None = None) -> Words:
-    """The project's managers stand in for a service account, and for a user who has left or is disabled."""
     owner, reason = await db.one("SELECT principal_id, reason FROM allocations WHERE id = $1", event.subject)
-    present = owner in await members.users_of(db, event.data["org_id"], event.data["project_id"])
     title = f"{event.data['name']} {happened}"
+    return Words(kind, title, text or reason or f"{title}.", await _or_managers(db, event, owner))
+
+
+async def _or_managers(db: Reader, event: Event, owner: str) -> list[str]:
+    """The project's managers stand in for a service account, and for a user who has left or is disabled."""
+    present = owner in await members.users_of(db, event.data["org_id"], event.data["project_id"])
+    return [owner] if present else await managers(db, event)
+
+
+async def _of_booking(db: Reader, event: Event) -> Words:
+    booked, (happened, advice) = await occurrences.get(db, event.data["occurrence_id"]), _BOOKINGS[event.type]
+    when = " to ".join(
+        times.in_words(each, times.zone(booked.time_zone)) for each in (booked.starts_at, booked.ends_at)
+    )
+    why = f"{booked.reason} " if booked.reason and booked.reason_code == event.data["reason_code"] else ""
+    owners = await _or_managers(db, event, booked.principal_id)
     return Words(
-        kind, title, text or reason or f"{title}.", [owner] if present else await managers(db, event)
+        "reservation.changed", f"The booking {booked.name} {happened}", f"{when}: {why}{advice}", owners
     )
 
 

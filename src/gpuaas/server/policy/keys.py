@@ -117,6 +117,82 @@ START_TIMEOUT = Key(
 RELEASE_TIMEOUT = Key(
     "allocation.release_timeout_seconds", _whole(30, 86400), 600, "How long a node has to prove a clean-up"
 )
+CLEANUP = Key(
+    "allocation.cleanup_seconds",
+    _whole(0, 86400),
+    60,
+    "The time left between one holder of a GPU and the next",
+    global_only=True,
+)
+MINIMUM_GAP = Key(
+    "allocation.minimum_gap_seconds", _SECONDS, 86400, "The shortest gap for work without a duration"
+)
+GRACE = Key(
+    "allocation.grace_seconds",
+    _whole(1, 3600),
+    30,
+    "From SIGTERM to the kill, for work that is preempted or cut short",
+    global_only=True,
+)
+END_WARNING = Key(
+    "allocation.warning_seconds",
+    _whole(1, 7 * 86400),
+    600,
+    "How long before a time limit, or an idle reclaim, the owner is warned",
+    stricter="higher",
+)
+IDLE_TIMEOUT = Key(
+    "allocation.idle_timeout_seconds",
+    _or_null(_SECONDS),
+    None,
+    "When an idle allocation is reclaimed",
+    stricter="lower",
+)
+PREEMPTIBLE_DISCOUNT = Key(
+    "allocation.preemptible_discount_percent", _whole(0, 100), 50, "Off the price of preemptible work"
+)
+PROJECT_GPUS = Key(
+    "quota.gpus_per_project",
+    _or_null(_whole(0, 1_000_000)),
+    None,
+    "GPUs that a project holds at once",
+    stricter="lower",
+)
+ORG_GPUS = Key("quota.gpus_per_org", _or_null(_whole(0, 1_000_000)), None, "GPUs that an org holds at once")
+QUEUE_TIER = Key(
+    "queue.tier", _whole(-1000, 1000), 0, "A higher tier waits ahead of all lower ones", stricter="lower"
+)
+ORG_WEIGHT = Key("queue.org_weight", _whole(1, 1_000_000), 1, "An org's share, against other orgs")
+PROJECT_WEIGHT = Key("queue.project_weight", _whole(1, 1_000_000), 1, "A project's share, within its org")
+HALF_LIFE = Key(
+    "queue.half_life_seconds",
+    _whole(60, 366 * 86400),
+    604800,
+    "How fast past use is forgotten",
+    global_only=True,
+)
+MAX_BOOKING = Key(
+    "reservation.max_duration_seconds", _SECONDS, 604800, "The longest booking", stricter="lower"
+)
+HORIZON = Key(
+    "reservation.horizon_days", _whole(1, 3660), 366, "How far ahead a booking can start", stricter="lower"
+)
+MAX_OCCURRENCES = Key(
+    "reservation.max_occurrences_per_project",
+    _whole(0, 1_000_000),
+    2000,
+    "Occurrences that a project has booked and not yet ended",
+    stricter="lower",
+)
+CANCELLATION_NOTICE = Key(
+    "reservation.cancellation_notice_seconds",
+    _whole(0, 366 * 86400),
+    0,
+    "How long before its start a booking can be cancelled for nothing",
+)
+LATE_REFUND = Key(
+    "reservation.late_refund_percent", _whole(0, 100), 50, "What comes back of the unused time, after that"
+)
 KEEP_HOME = Key(
     "allocation.keep_home_days",
     _whole(0, 3660),
@@ -214,11 +290,7 @@ PUBLIC_PORTS = Key(
 )
 
 _RESERVED: list[Key[Any]] = [
-    Key("allocation.idle_timeout_seconds", _or_null(_SECONDS), None, "When an idle allocation is reclaimed"),
-    Key("allocation.minimum_gap_seconds", _SECONDS, 86400, "The shortest gap for work without a duration"),
     Key("allocation.isolation_model", _ISOLATION, "user-revoke", "How bare metal is cleaned"),
-    Key("reservation.max_duration_seconds", _SECONDS, 604800, "The longest booking"),
-    Key("reservation.horizon_days", _whole(1, 3660), 366, "How far ahead a booking can start"),
 ]
 """Names of the public interface whose values are checked and stored, but that no feature reads yet."""
 

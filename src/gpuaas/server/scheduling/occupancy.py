@@ -1,7 +1,10 @@
-"""Who is physically on a slot. Only the node's proof of clean-up, or the node's removal, clears it."""
+"""Who is physically on a slot. Only the node's proof of clean-up, or the node's removal, clears it.
+
+The caller holds the calendar's lock.
+"""
 
 from gpuaas.server.kit.db import Transaction
-from gpuaas.server.scheduling.placement import Need, Plan
+from gpuaas.server.scheduling.model import Need, Plan
 
 
 def occupy(tx: Transaction, occupant_id: str, need: Need, plan: Plan, claim_id: str | None) -> None:
@@ -17,6 +20,10 @@ def occupy(tx: Transaction, occupant_id: str, need: Need, plan: Plan, claim_id: 
 
 def block(tx: Transaction, occupant_id: str) -> None:
     tx.write("UPDATE occupancies SET cleanup_blocked = true WHERE id = $1", occupant_id)
+
+
+def give_notice(tx: Transaction, occupant_id: str) -> None:
+    tx.write("UPDATE occupancies SET leaving = true WHERE id = $1", occupant_id)
 
 
 def clear(tx: Transaction, occupant_id: str) -> None:

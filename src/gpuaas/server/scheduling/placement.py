@@ -1,142 +1,95 @@
-"""Where a need fits: a snapshot goes in, and a plan or the refusals come out. No clock, no database.
-
-Times are plain numbers (Unix seconds), and an open end is infinity.
-"""
+"""Where a need fits: nodes go in, and a plan for each node that it takes, or the refusals, come out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from operator import itemgetter
+
+from gpuaas.server.scheduling import room, topology
+from gpuaas.server.scheduling.model import Need, Node, Plan, Purpose, Reason, Refusals
+from gpuaas.server.scheduling.room import NEVER, OUT_OF_SERVICE, Room
+
+_COMPARED = 16
+"""How many of the best-fitting nodes have their links looked at."""
+_Rank = tuple[tuple[int, float], tuple[float, ...]]
+"""What outweighs the links between its GPUs, and what does not."""
 
 
-class Resources(NamedTuple):
-    cpu_millis: int
-    memory_mib: int
-    disk_mib: int
+@dataclass
+class _Fabric:
+    fits: list[tuple[_Rank, Node, Room]] = field(default_factory=list)
+    refused: list[Reason] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Need:
-    gpus: int
-    resources: Resources
-    start: float
-    end: float
-
-
-@dataclass(frozen=True)
-class Slot:
-    id: str
-    gpu_id: str
-    numa_node: int | None
-
-
-@dataclass(frozen=True)
-class Hold:
-    """A claim, or an occupant whom no claim covers."""
-
-    start: float
-    end: float
-    resources: Resources
-    slot_ids: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Node:
-    id: str
-    status: str
-    capacity: Resources
-    slots: Sequence[Slot]
-    """The sound ones, whether or not they are held, in order of preference."""
-    holds: Sequence[Hold] = ()
-    awaited: bool = False
-    """Someone earlier in the queue is waiting for this node."""
-    fake_gpus: bool = False
-
-
-class Reason(StrEnum):
-    TOO_SMALL = "too_small"
-    OFFLINE = "node_offline"
-    DRAINING = "node_draining"
-    GPUS_BUSY = "gpus_busy"
-    CPUS_BUSY = "cpus_busy"
-    MEMORY_BUSY = "memory_busy"
-    DISK_BUSY = "disk_busy"
-    QUEUED_AHEAD = "queued_ahead"
-
-
-@dataclass(frozen=True)
-class Plan:
-    node: Node
-    slots: Sequence[Slot]
-
-
-@dataclass(frozen=True)
-class Refusals:
-    by_reason: Counter[Reason]
-    """One count for each node."""
-
-    @property
-    def only_busy(self) -> bool:
-        """Some node would do, once its present users have gone."""
-        return bool(self.by_reason.keys() - {Reason.TOO_SMALL, Reason.OFFLINE, Reason.DRAINING})
-
-    @property
-    def hopeless(self) -> bool:
-        return self.by_reason.keys() <= {Reason.TOO_SMALL}
-
-
-def place(need: Need, nodes: Iterable[Node]) -> Plan | Refusals:
-    """Within one NUMA node if any node allows; then the best fit, which keeps whole nodes for large needs."""
-    fits = []
-    refusals: Counter[Reason] = Counter()
+def place(need: Need, nodes: Iterable[Node]) -> list[Plan] | Refusals:
+    """Several nodes come from one fabric: the smallest that has enough."""
+    fabrics: defaultdict[object, _Fabric] = defaultdict(_Fabric)
+    fabric, last_end = fabrics[None], need.start
     for node in nodes:
-        room = _room(need, node)
-        if isinstance(room, Reason):
-            refusals[room] += 1
+        if (sold := room.suited(need, node.machine)) is None:
             continue
-        free, spare = room
-        slots = _closest(free, need.gpus)
-        spans_numa_nodes = len({slot.numa_node for slot in slots}) > 1
-        fits.append(((spans_numa_nodes, len(free), spare, node.id), Plan(node, slots)))
-    return min(fits, key=lambda fit: fit[0])[1] if fits else Refusals(refusals)
+        if need.nodes > 1:
+            fabric = fabrics[node.machine.fabric]
+        if isinstance(sold, Reason):
+            fabric.refused.append(sold)
+            if sold is Reason.DURATION_CAPPED:
+                last_end = max(last_end, need.start + node.machine.max_seconds + need.cleanup_seconds)
+        elif not (found := room.slots_free(need, node, sold)).cause or room.long_enough(need, node, found):
+            fabric.fits.append((_rank(need, node, found), node, found))
+        else:
+            fabric.refused.append(found.cause)
+            if found.end > last_end:
+                last_end = found.end
+    for fabric in sorted(fabrics.values(), key=lambda each: len(each.fits)):
+        plans, too_little = _best(need, fabric.fits)
+        if len(plans) >= need.nodes:
+            return plans[: need.nodes]
+        fabric.refused += [each.cause for each in too_little if each.cause] + [Reason.TOO_FEW_NODES] * len(
+            plans
+        )
+        last_end = max([last_end, *(each.end for each in too_little)])
+    counts = [Counter(fabric.refused) for fabric in fabrics.values()]
+    return _refusals(need, counts, last_end - need.start - need.cleanup_seconds)
 
 
-def _room(need: Need, node: Node) -> tuple[list[Slot], Resources] | Reason:
-    if len(node.slots) < need.gpus or any(a < b for a, b in zip(node.capacity, need.resources, strict=True)):
-        return Reason.TOO_SMALL
-    if node.status != "active":
-        return Reason.DRAINING if node.status == "draining" else Reason.OFFLINE
-    holds = [hold for hold in node.holds if hold.start < need.end and need.start < hold.end]
-    held = {slot_id for hold in holds for slot_id in hold.slot_ids}
-    free = [slot for slot in node.slots if slot.id not in held]
-    if len(free) < need.gpus:
-        return Reason.GPUS_BUSY
-    spare = Resources(*(have - used for have, used in zip(node.capacity, _peak(holds), strict=True)))
-    reasons = (Reason.CPUS_BUSY, Reason.MEMORY_BUSY, Reason.DISK_BUSY)
-    for have, wanted, reason in zip(spare, need.resources, reasons, strict=True):
-        if have < wanted:
-            return reason
-    return Reason.QUEUED_AHEAD if node.awaited else (free, spare)
+def _refusals(need: Need, counts: list[Counter[Reason]], longest_seconds: float) -> Refusals:
+    def enough(without: Collection[Reason]) -> bool:
+        return any(sum(n for why, n in each.items() if why not in without) >= need.nodes for each in counts)
+
+    return Refusals(
+        sum(counts, Counter()), enough(NEVER | OUT_OF_SERVICE), not enough(NEVER), max(0, longest_seconds)
+    )
 
 
-def _peak(holds: Sequence[Hold]) -> Resources:
-    """The most in use at any one moment. Holds that follow one another do not add up."""
-    changes = [(hold.start, 1, hold.resources) for hold in holds]
-    changes += [(hold.end, -1, hold.resources) for hold in holds]
-    in_use = peak = [0, 0, 0]
-    for _, sign, resources in sorted(changes):
-        in_use = [used + sign * amount for used, amount in zip(in_use, resources, strict=True)]
-        peak = list(map(max, peak, in_use))
-    return Resources(*peak)
+def _rank(need: Need, node: Node, found: Room) -> _Rank:
+    """Nobody evicted, the longest stay, and then the best fit, which keeps whole nodes for large needs."""
+    free, evicts = found.free, 0
+    if need.at_once and (free & ~node.occupied).bit_count() < need.gpus:
+        evicts = 1 if any(each.leaving and each.mask & free for each in node.occupants) else 2
+    in_a_gap = (free & node.held).bit_count() >= need.gpus
+    spare = node.machine.capacity.cpu_millis - sum(each.resources.cpu_millis for each in node.occupants)
+    fit = (in_a_gap if need.purpose is Purpose.PREEMPTIBLE else not in_a_gap, free.bit_count(), spare)
+    return (evicts, -found.end), fit
 
 
-def _closest(free: Sequence[Slot], count: int) -> list[Slot]:
-    """From the smallest NUMA node that has enough, or else from as few as possible."""
-    by_numa_node = defaultdict(list)
-    for slot in free:
-        by_numa_node[slot.numa_node].append(slot)
-    groups = list(by_numa_node.values())
-    if enough := [group for group in groups if len(group) >= count]:
-        return min(enough, key=len)[:count]
-    return [slot for group in sorted(groups, key=len, reverse=True) for slot in group][:count]
+def _best(need: Need, fits: list[tuple[_Rank, Node, Room]]) -> tuple[list[Plan], list[Room]]:
+    plans, too_little = [], []
+    for (_, fit), node, found in sorted(fits, key=itemgetter(0)):
+        if isinstance(plan := room.plan(need, node, found), Room):
+            too_little.append(plan)
+            continue
+        evicts = max((1 if each.leaving else 2 for each in plan.in_the_way), default=0)
+        plans.append(((evicts, -plan.end, topology.spread(node.machine, plan.mask), fit), plan))
+        if len(plans) >= need.nodes + (_COMPARED if need.gpus > 1 or evicts else 0):
+            break
+    return [plan for _, plan in sorted(plans, key=itemgetter(0))], too_little
+
+
+def place_inside(need: Need, nodes: Iterable[Node], claim_ids: Collection[str]) -> list[Plan] | Refusals:
+    found = [room.inside(need, node, hold) for node in nodes for hold in node.holds if hold.id in claim_ids]
+    plans = [each for each in found if isinstance(each, Plan)]
+    if len(plans) >= need.nodes:
+        plans.sort(key=lambda plan: (len(plan.in_the_way), -plan.node.firm.bit_count()))
+        return plans[: need.nodes]
+    reasons = Counter(each if isinstance(each, Reason) else Reason.TOO_FEW_NODES for each in found)
+    return _refusals(need, [reasons], 0)

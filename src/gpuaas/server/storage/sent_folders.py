@@ -141,7 +141,7 @@ async def forget_spent(db: Database) -> None:
     rows = await db.rows(
         """SELECT id FROM sent_folders f WHERE expires_at <= $1 AND NOT EXISTS (
                SELECT FROM allocations WHERE sent_folder_id = f.id AND status NOT IN ('released', 'failed')
-                   AND status IN ('requested', 'provisioning'))""",
+                   AND (requeue OR status IN ('requested', 'provisioning')))""",
         db.now(),
     )
     for (folder_id,) in rows:

@@ -32,16 +32,24 @@ class Located:
 
 async def reserve(tx: Transaction, project_id: str, asked: Sequence[VolumeRequest]) -> list[Use]:
     """Once the allocation is stored with these, the volumes cannot be deleted until it ends."""
+    found = await find(tx, project_id, [each.volume for each in asked], "FOR KEY SHARE")
+    return [
+        {**use, "path": each.path, "read_only": each.read_only}
+        for use, each in zip(found, asked, strict=True)
+    ]
+
+
+async def find(db: Reader, project_id: str, references: Sequence[str], locking: str = "") -> list[Use]:
     uses = []
-    for each in asked:
-        row = await tx.row(
-            """SELECT id, name FROM volumes WHERE project_id = $1 AND status <> 'deleted'
-               AND (id = $2 OR lower(name) = lower($3)) FOR KEY SHARE""",
-            *(project_id, id_or_none(each.volume), each.volume),
+    for reference in references:
+        row = await db.row(
+            f"""SELECT id, name FROM volumes WHERE project_id = $1 AND status <> 'deleted'
+                AND (id = $2 OR lower(name) = lower($3)) {locking}""",
+            *(project_id, id_or_none(reference), reference),
         )
         if not row:
-            raise volumes.unknown(each.volume)
-        uses.append(Use(id=row["id"], name=row["name"], path=each.path, read_only=each.read_only))
+            raise volumes.unknown(reference)
+        uses.append(Use(id=row["id"], name=row["name"], path="", read_only=False))
     return uses
 
 

@@ -1,0 +1,198 @@
+"""Starts and ends bookings, moves them off failed GPUs, and refunds what cannot be supplied.
+
+A node that is offline may only be restarting, so a booking on it is left alone until that has lasted, or its start
+is near. One that cannot be moved keeps its slots, in case they come back.
+"""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from gpuaas.server.billing import meters
+from gpuaas.server.kit.db import Database, Transaction
+from gpuaas.server.kit.errors import Conflict
+from gpuaas.server.reservations import occurrences
+from gpuaas.server.reservations.board import Board, drafted, is_sound, working
+from gpuaas.server.reservations.occurrences import FINAL, Occurrence, Status
+from gpuaas.server.scheduling import calendar
+from gpuaas.server.scheduling.calendar import CalendarHooks
+from gpuaas.server.scheduling.model import Hold, Node
+
+_RESTART = timedelta(minutes=2)
+_WAIT_AFTER_START = timedelta(minutes=10)
+_ON_TIME = timedelta(minutes=1)
+"""If we start it later than this, nobody could use the time before, and it is not charged."""
+_RETRY_SOON, _RETRY_LATER = timedelta(seconds=2), timedelta(minutes=1)
+_AT_RISK = (
+    "gpus_out_of_service",
+    "Some of its GPUs are out of service, and no others are free for that time.",
+)
+_AWAY = ("node_offline", "Its node is not answering. That time is not charged.")
+NOT_SUPPLIED = ("not_supplied", "Its GPUs could not be supplied. Nothing is charged for that.")
+_TROUBLED = """
+    WITH troubled AS (
+        SELECT c.holder_id, n.offline_since, n.phase FROM nodes n JOIN claims c ON c.node_id = n.id AND c.live
+        WHERE n.status <> 'active' AND c.purpose = 'booking'
+        UNION ALL
+        SELECT c.holder_id, NULL, NULL FROM claim_slots s JOIN claims c ON c.id = s.claim_id
+        WHERE s.live AND c.purpose = 'booking' AND s.slot_id IN (
+            SELECT id FROM slots WHERE retired OR NOT approved
+                OR device_id IN (SELECT id FROM devices WHERE NOT (present AND healthy))
+            UNION ALL
+            SELECT slot_id FROM occupied_slots JOIN occupancies o ON o.id = occupancy_id WHERE cleanup_blocked)
+    )
+    SELECT DISTINCT o.id, o.starts_at FROM troubled t JOIN occurrences o ON o.id = t.holder_id
+    WHERE o.reason_code IS NULL AND CASE
+        WHEN o.status = 'active' THEN t.offline_since IS NOT NULL OR t.phase IS DISTINCT FROM 'draining'
+        ELSE t.phase IS DISTINCT FROM 'active' OR t.offline_since <= $1 END
+    ORDER BY o.starts_at"""
+
+
+async def tend_those_due(db: Database) -> None:
+    # Ends come first, since they may free what a start lacks.
+    sql = "SELECT id FROM occurrences WHERE due_at <= $1 ORDER BY ends_at > $1, starts_at, id"
+    for row in await db.rows(sql, db.now()):
+        await _tend_alone(db, row["id"])
+
+
+async def tend_those_in_trouble(db: Database) -> None:
+    for row in await db.rows(_TROUBLED, db.now() - _RESTART):
+        await _tend_alone(db, row["id"])
+
+
+async def _tend_alone(db: Database, occurrence_id: str) -> None:
+    async with db.transaction() as tx:
+        await calendar.lock(tx)
+        await tend(tx, await occurrences.get(tx, occurrence_id))
+
+
+async def tend(tx: Transaction, occurrence: Occurrence) -> None:
+    """The next step, whatever its state. The caller holds the calendar's lock."""
+    if occurrence.status in FINAL:
+        return
+    if occurrence.ends_at <= tx.now():
+        if occurrence.status is Status.ACTIVE:
+            await occurrences.close(tx, occurrence, Status.ENDED)
+        else:
+            await occurrences.close(tx, occurrence, Status.CANCELLED, NOT_SUPPLIED)
+        await tx.process[CalendarHooks].changed(tx)
+    elif occurrence.status is Status.ACTIVE:
+        await _keep_supplied(tx, occurrence)
+    elif occurrence.status is Status.CONFIRMED:
+        await _keep_promise(tx, occurrence)
+
+
+async def _keep_promise(tx: Transaction, occurrence: Occurrence) -> None:
+    now, starts_at = tx.now(), occurrence.starts_at
+    failed = await _escape(tx, occurrence)
+    broken_before = occurrence.reason_code and occurrence.due_at == starts_at
+    may_return = not broken_before or all(node.machine.status == "offline" for node, _ in failed)
+    if not failed and starts_at <= now:
+        on_time = now - starts_at <= _ON_TIME and occurrence.due_at == starts_at
+        await occurrences.start(tx, occurrence, starts_at if on_time else now)
+    elif not failed:
+        _mark(tx, occurrence, None, starts_at)
+    elif now < starts_at:
+        _mark(tx, occurrence, _AT_RISK, min(starts_at, now + _RETRY_LATER))
+    elif may_return and now < starts_at + _WAIT_AFTER_START:
+        _mark(tx, occurrence, _AT_RISK, now + _RETRY_SOON)
+    else:
+        await occurrences.close(tx, occurrence, Status.CANCELLED, NOT_SUPPLIED)
+        await tx.process[CalendarHooks].changed(tx)
+
+
+async def _keep_supplied(tx: Transaction, occurrence: Occurrence) -> None:
+    """It pays for the GPUs that work, and from the last heartbeat for none."""
+    now, failed = tx.now(), await _escape(tx, occurrence)
+    away = [node.id for node, _ in failed if not _in_service(node)]
+    missing = sum(
+        occurrence.gpus - working(*place).bit_count() for place in failed if place[0].id not in away
+    )
+    supplied = occurrence.units - missing - len(away) * max(occurrence.gpus, 1)
+    last_heard_at: datetime = await tx.value(
+        "SELECT coalesce(max(last_seen_at), $2) FROM nodes WHERE id = ANY($1)", away, now
+    )
+    if supplied:
+        meters.resume(tx, occurrence.id)
+        meters.set_quantity(tx, occurrence.id, supplied)
+    else:
+        meters.pause(tx, occurrence.id, now if missing else last_heard_at)
+    why = _AT_RISK if missing or now - last_heard_at >= _RESTART else _AWAY
+    _mark(tx, occurrence, why if failed else None, now + _RETRY_SOON if failed else occurrence.ends_at)
+
+
+def _in_service(node: Node) -> bool:
+    return node.machine.status in ("active", "draining")
+
+
+def _mark(tx: Transaction, before: Occurrence, why: tuple[str, str] | None, due_at: datetime) -> None:
+    reason_code, reason = why or (None, None)
+    after = occurrences.change(
+        tx, before, reason_code=reason_code, reason=reason, due_at=min(due_at, before.ends_at)
+    )
+    if (reason_code == _AT_RISK[0]) != (before.reason_code == _AT_RISK[0]):
+        occurrences.announce(tx, after, "reservations.at_risk" if why else "reservations.restored")
+
+
+async def _escape(tx: Transaction, occurrence: Occurrence, off: str | None = None) -> list[tuple[Node, Hold]]:
+    """Move it off what has failed, or off that node. Gives the claims that could not be moved."""
+    board, (failed, moved) = await drafted(tx, partial(_reseat, tx=tx, occurrence=occurrence, off=off))
+    if not moved:
+        return failed
+    board.store_moves(tx)
+    await tx.process[CalendarHooks].changed(tx)
+    return []
+
+
+async def _reseat(
+    board: Board, tx: Transaction, occurrence: Occurrence, off: str | None
+) -> tuple[list[tuple[Node, Hold]], bool]:
+    places, need = (
+        await board.holds_of(occurrence),
+        occurrence.need(board.policies, board.calendar, board.now),
+    )
+    started = occurrence.status is Status.ACTIVE
+    failed = [
+        (node, hold)
+        for node, hold in places
+        if node.id == off
+        or not (
+            _in_service(node) and working(node, hold).bit_count() == need.gpus
+            if started
+            else is_sound(node, hold, need)
+        )
+    ]
+    claim_ids = [hold.id for _, hold in failed]
+    in_use = "SELECT true FROM allocations WHERE occurrence_id = $1 AND claim_id = ANY($2) AND {} LIMIT 1"
+    running = "status NOT IN ('released', 'failed') AND status IN ('provisioning', 'active')"
+    if not failed or (started and await tx.value(in_use.format(running), occurrence.id, claim_ids)):
+        return failed, False
+    if off:
+        board.nodes[off] = Node(replace(board.nodes[off].machine, status="retired"), board.nodes[off].holds)
+    board.lift(claim_ids)
+    if not await board.seat(occurrence.id, need, claim_ids):
+        return failed, True
+    # Its own fabric is full, but another may hold the whole of it.
+    if started or len(failed) == len(places):
+        return failed, False
+    board.lift(claim_ids := [hold.id for _, hold in places])
+    return failed, not await board.seat(occurrence.id, need, claim_ids)
+
+
+async def node_retiring(tx: Transaction, node_id: str, force: bool) -> None:
+    """The caller holds the calendar's lock."""
+    rows = await tx.rows(
+        f"""{occurrences.SELECT} WHERE o.id IN (SELECT holder_id FROM claims WHERE node_id = $1 AND live)
+            ORDER BY o.starts_at""",
+        node_id,
+    )
+    stranded = [each for each in map(Occurrence.of, rows) if await _escape(tx, each, off=node_id)]
+    if stranded and not force:
+        raise Conflict(
+            "node_in_use",
+            f"{len(stranded)} of the node's bookings fit nowhere else. Add a node first, or remove it with force, "
+            "which refunds them.",
+        )
+    for each in stranded:
+        await occurrences.close(tx, each, Status.CANCELLED, NOT_SUPPLIED)
+    await tx.process[CalendarHooks].changed(tx)

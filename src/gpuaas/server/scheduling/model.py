@@ -1,0 +1,262 @@
+"""What the scheduler knows. Nothing here reads a clock or a database, so replay runs the same code.
+
+Times are Unix seconds, and an open end is infinity. A set of a node's slots is a mask: bit N is its Nth slot.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, StrEnum
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+FOREVER = math.inf
+_MEMO_LIMIT = 512
+
+
+class Resources(NamedTuple):
+    cpu_millis: int = 0
+    memory_mib: int = 0
+    disk_mib: int = 0
+
+
+class Slot(NamedTuple):
+    id: str
+    unit_id: str
+    """What a workload is granted."""
+    gpu_id: str
+    sound: bool = True
+    kind: str = "whole"
+    profile: str = ""
+    memory_mib: int | None = None
+    numa_node: int | None = None
+    links: Mapping[str, str] = {}
+
+
+class Market(NamedTuple):
+    """What is asked of a node and its slots. Those in one market compete for the same ones."""
+
+    sku: str
+    slot_kind: str = "whole"
+    slot_profile: str = ""
+    simulated: bool = False
+    labels: frozenset[tuple[str, str]] = frozenset()
+    org_id: str = ""
+    """Empty for all orgs for which no node is kept."""
+    region: str = ""
+    node_id: str = ""
+    gpu_memory_mib: int = 0
+
+
+class Purpose(Enum):
+    WORK = "work"
+    PREEMPTIBLE = "preemptible"
+    BOOKING = "booking"
+    MAINTENANCE = "maintenance"
+    STUCK = "stuck"
+    """An occupant whose clean-up failed."""
+    PROMISE = "promise"
+    """Kept for the head of the queue, during one round."""
+    AWAITED = "awaited"
+    """The same, where open-ended work makes its start unknown."""
+
+
+class Hold(NamedTuple):
+    start: float
+    end: float
+    mask: int
+    resources: Resources
+    purpose: Purpose = Purpose.WORK
+    id: str = ""
+
+
+class Occupant(NamedTuple):
+    id: str
+    mask: int
+    resources: Resources
+    claim_id: str | None
+    """None for preemptible work."""
+    leaving: bool = False
+    stuck: bool = False
+
+    @property
+    def yields(self) -> bool:
+        return self.claim_id is None and not self.stuck
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """The part of a node that seldom changes."""
+
+    id: str
+    capacity: Resources
+    slots: Sequence[Slot]
+    status: str = "active"
+    region: str = "default"
+    labels: Mapping[str, str] = field(default_factory=dict)
+    org_ids: Sequence[str] = ()
+    simulated: bool = False
+    fake_gpus: bool = False
+    max_seconds: float = FOREVER
+    bookings_only: bool = False
+    group_address: str | None = None
+    stamp: int = 0
+    _memo: dict[object, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    @property
+    def memo(self) -> dict[object, Any]:
+        """For answers that depend on the machine alone."""
+        if len(self._memo) > _MEMO_LIMIT:
+            self._memo.clear()
+        return self._memo
+
+    @cached_property
+    def fabric(self) -> tuple[str, str]:
+        """The nodes of a group, or of one booking, share it."""
+        return self.region, self.labels.get("fabric", "")
+
+    def mask_of(self, slot_ids: Iterable[str]) -> int:
+        wanted = set(slot_ids)
+        return sum(1 << index for index, slot in enumerate(self.slots) if slot.id in wanted)
+
+    def slots_in(self, mask: int) -> list[Slot]:
+        return [slot for index, slot in enumerate(self.slots) if mask >> index & 1]
+
+    def sold_in(self, market: Market) -> int | None:
+        """Its sound slots for that market, or None if it does not serve it."""
+        if (
+            self.simulated != market.simulated
+            or self.status in ("enrolling", "retired")
+            or market.region not in ("", self.region)
+            or market.node_id not in ("", self.id)
+            or (self.org_ids and market.org_id not in self.org_ids)
+            or not market.labels <= self.labels.items()
+        ):
+            return None
+        return sum(
+            1 << index
+            for index, slot in enumerate(self.slots)
+            if slot.sound
+            and slot.kind == market.slot_kind
+            and market.slot_profile in ("", slot.profile)
+            and (slot.memory_mib or 0) >= market.gpu_memory_mib
+        )
+
+
+class Node:
+    """A machine with its calendar. It is never changed, so one snapshot can serve many requests."""
+
+    __slots__ = ("firm", "held", "holds", "holds_by_end", "id", "machine", "occupants", "occupied")
+
+    def __init__(
+        self, machine: Machine, holds: Iterable[Hold] = (), occupants: Iterable[Occupant] = ()
+    ) -> None:
+        self.id, self.machine = machine.id, machine
+        self.holds = sorted(holds, key=attrgetter("start"))
+        self.holds_by_end = sorted(self.holds, key=attrgetter("end"), reverse=True)
+        self.occupants = tuple(occupants)
+        self.held = union(self.holds)
+        self.occupied = union(self.occupants)
+        self.firm = union(each for each in self.occupants if not each.yields)
+
+    def holding(self, hold: Hold) -> "Node":
+        return Node(self.machine, [*self.holds, hold], self.occupants)
+
+    def without(self, *ids: str) -> "Node":
+        """Those holds and occupants."""
+        holds = [hold for hold in self.holds if hold.id not in ids]
+        return Node(self.machine, holds, [each for each in self.occupants if each.id not in ids])
+
+    def during(self, start: float, end: float) -> list[Hold]:
+        return [hold for hold in self.holds if hold.start < end and start < hold.end]
+
+
+def union(parts: Iterable[Hold | Occupant]) -> int:
+    mask = 0
+    for part in parts:
+        mask |= part.mask
+    return mask
+
+
+@dataclass(frozen=True, kw_only=True)
+class Need:
+    market: Market
+    gpus: int
+    resources: Resources
+    """These two are for each node."""
+    start: float
+    seconds: float | None
+    """Without it, as long as can be had."""
+    nodes: int = 1
+    purpose: Purpose = Purpose.WORK
+    at_once: bool = True
+    """It is to start now, so whoever is on the slots counts too."""
+    cleanup_seconds: float = 0
+    minimum_gap_seconds: float = 86400
+    grace_seconds: float = 0
+    """How long preemptible work takes to leave."""
+
+    @cached_property
+    def shape(self) -> str:
+        """All that decides whether an empty machine would do. A string, since that keeps its hash."""
+        market = self.market._replace(labels=frozenset())
+        return repr(
+            (*market, sorted(self.market.labels), self.gpus, self.resources, self.nodes > 1, self.purpose)
+        )
+
+    def at(self, start: float) -> "Need":
+        return replace(self, start=start, at_once=False)
+
+    def shortest_on(self, machine: Machine) -> float:
+        """The least time that it claims there."""
+        seconds = min(self.minimum_gap_seconds, machine.max_seconds) if self.seconds is None else self.seconds
+        return seconds + self.cleanup_seconds
+
+
+class Reason(StrEnum):
+    TOO_SMALL = "too_small"
+    NO_GROUP_NETWORK = "no_group_network"
+    BOOKINGS_ONLY = "bookings_only"
+    DURATION_CAPPED = "duration_capped"
+    OFFLINE = "node_offline"
+    DRAINING = "node_draining"
+    GPUS_BUSY = "gpus_busy"
+    CPUS_BUSY = "cpus_busy"
+    MEMORY_BUSY = "memory_busy"
+    DISK_BUSY = "disk_busy"
+    BOOKED = "booked"
+    MAINTENANCE = "maintenance"
+    QUEUED_AHEAD = "queued_ahead"
+    TOO_FEW_NODES = "too_few_nodes"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """For one node."""
+
+    node: Node
+    mask: int
+    end: float
+    """Of its claim, clean-up included."""
+    in_the_way: Sequence[Occupant] = ()
+    """Preemptible work that must leave first."""
+    claim_id: str | None = None
+    """The booking's, if it is inside one."""
+
+    @property
+    def slots(self) -> list[Slot]:
+        return self.node.machine.slots_in(self.mask)
+
+
+@dataclass(frozen=True)
+class Refusals:
+    by_reason: Counter[Reason]
+    """One count for each node."""
+    only_busy: bool
+    """It would fit, once the present holders have gone."""
+    hopeless: bool
+    """It would not fit even with every node in service and empty."""
+    longest_seconds: float = 0
+    """No longer duration could start."""

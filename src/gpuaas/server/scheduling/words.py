@@ -1,0 +1,48 @@
+"""Refusals as a user reads them. They count nodes, and name no holder."""
+
+from gpuaas.server.scheduling.model import Need, Reason, Refusals
+
+_IN_WORDS = {
+    Reason.TOO_SMALL: "too few working GPUs of that kind, or too few CPUs or too little memory",
+    Reason.NO_GROUP_NETWORK: "cannot join a group's network",
+    Reason.BOOKINGS_ONLY: "kept for bookings",
+    Reason.DURATION_CAPPED: "takes only shorter durations",
+    Reason.OFFLINE: "offline",
+    Reason.DRAINING: "draining",
+    Reason.GPUS_BUSY: "GPUs in use",
+    Reason.CPUS_BUSY: "CPUs in use",
+    Reason.MEMORY_BUSY: "memory in use",
+    Reason.DISK_BUSY: "disk in use",
+    Reason.BOOKED: "booked",
+    Reason.MAINTENANCE: "maintenance",
+    Reason.QUEUED_AHEAD: "others are waiting",
+    Reason.TOO_FEW_NODES: "free, but too few on one fabric",
+}
+
+
+def counted(refusals: Refusals) -> dict[str, int]:
+    return {str(reason): count for reason, count in refusals.by_reason.items()}
+
+
+def why(refusals: Refusals) -> str:
+    return "; ".join(
+        f"{count} node{'s' * (count != 1)}: {_IN_WORDS[reason]}"
+        for reason, count in refusals.by_reason.items()
+    )
+
+
+def size(need: Need) -> str:
+    each = f"{need.gpus} GPU{'s' * (need.gpus != 1)}" if need.gpus else "an allocation"
+    if need.market.gpu_memory_mib:
+        each += f" of {need.market.gpu_memory_mib} MiB"
+    return each if need.nodes == 1 else f"{each} on each of {need.nodes} nodes"
+
+
+def never(need: Need, refusals: Refusals, *, narrowed: bool) -> str:
+    """For a hopeless need."""
+    sku = need.market.sku
+    if refusals.by_reason:
+        return f"{sku} cannot supply {size(need)} ({why(refusals)}). Ask for less, or another SKU."
+    if narrowed:
+        return f"No node of {sku} has that region and those labels. `gpuaas nodes list` shows the nodes."
+    return f"No node serves {sku}. Choose another SKU, or ask an admin to add a node."
