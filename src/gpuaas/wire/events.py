@@ -74,6 +74,10 @@ TYPES = {
     "nodes.offline": _node("A node stopped answering"),
     "nodes.online": _node("A node answers again"),
     "nodes.gpu_missing": _node("A node no longer reports one of its GPUs", gpu_id=str),
+    "nodes.gpu_recutting": _node("A node was told to re-cut a GPU", gpu_id=str),
+    "nodes.gpu_recut": _node("A GPU has the layout that was ordered", gpu_id=str, kind=str),
+    "nodes.gpu_recut_failed": _node("A GPU could not be re-cut, and is off sale", gpu_id=str, error=str),
+    "nodes.gpu_layout_lost": _node("A GPU's layout changed without an order, as in a reboot", gpu_id=str),
     WEBHOOK_FAILING: EventType("A webhook that had no dead letters has one", "webhook", {"error": str}),
     PING: EventType("A test, sent only to the webhook that it was asked for", "webhook"),
     DEAD_LETTERED: EventType(

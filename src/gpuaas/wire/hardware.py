@@ -8,6 +8,11 @@ class MigDevice(Struct, frozen=True, kw_only=True):
     gpu_instance_id: int | None = None
     compute_instance_id: int | None = None
     memory_mib: int | None = None
+    profile: str | None = None
+    """Such as `1g.10gb`."""
+    uuid: str | None = None
+    device_files: list[str] = []
+    """Its capability files, which a workload needs besides the card's own."""
 
 
 class Gpu(Struct, frozen=True, kw_only=True):

@@ -82,11 +82,18 @@ class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
     """How long each running workload has shown no GPU, CPU or interactive activity. Left out if unknown."""
 
 
+class RecutAnswer(Struct, frozen=True, kw_only=True):
+    id: str
+    error: str | None = None
+
+
 class Hardware(Struct, frozen=True, kw_only=True, tag="hardware"):
     inventory: Inventory
     fences: list[Fence]
     group_address: str | None = None
     """Where the other nodes of a group reach this one. None if it cannot join groups."""
+    recuts: dict[str, RecutAnswer] = {}
+    """How each GPU's last re-cut ended, by the GPU's id. The inventory was taken after it."""
 
 
 class Started(Struct, frozen=True, kw_only=True, tag="started"):

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 
 from gpuaas.wire import mounts
 from gpuaas.wire.names import is_id
+from gpuaas.wire.part_requests import MigProfiles, Shares, SlotKind, check_slot_profile
 
 MAX_DURATION_SECONDS = 10 * 366 * 86400
 MAX_WORD_BYTES = 100_000
@@ -237,6 +238,20 @@ class NodeChange(Body):
     org_ids: OrgIds | None = None
 
 
+class GpuLayout(Body):
+    kind: SlotKind
+    profiles: MigProfiles | None = Field(None, description="For `mig`: one for each instance.")
+    shares: Shares | None = Field(None, description="For `shared`: how many time-shares.")
+
+    @model_validator(mode="after")
+    def _of_its_kind(self) -> Self:
+        if (self.kind == "mig", self.kind == "shared") != (bool(self.profiles), bool(self.shares)):
+            raise ValueError(
+                "kind mig takes profiles, kind shared takes shares, and kind whole takes neither"
+            )
+        return self
+
+
 class NewSku(Body):
     name: Name
     description: str = Field("", max_length=1000)
@@ -247,6 +262,15 @@ class NewSku(Body):
     hourly_price: Price
     node_labels: Labels = {}
     org_ids: OrgIds = []
+    slot_kind: SlotKind = "whole"
+    slot_profile: str = Field(
+        default="", max_length=32, description="As in 1g.10gb for `mig`, or 1/4 for `shared`."
+    )
+
+    @model_validator(mode="after")
+    def _profile_of_its_kind(self) -> Self:
+        check_slot_profile(self.slot_kind, self.slot_profile)
+        return self
 
 
 class SkuChange(Body):

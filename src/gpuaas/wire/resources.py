@@ -203,6 +203,13 @@ class Sku:
     enabled: bool
     simulated: bool
     fake_gpus: bool
+    slot_kind: str = "whole"
+    """`whole`, `mig` or `shared`. For the last two, a GPU here means one such part of a GPU."""
+    slot_profile: str = ""
+    isolated: bool = True
+    """False for time-shares: other tenants use the same GPU and its memory."""
+    gpu_memory_mib: int | None = None
+    """The least that one of its slots has. A time-share's is its even part, which nothing enforces."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,6 +221,11 @@ class Availability:
     waiting: int
     simulated: bool
     fake_gpus: bool
+    slot_kind: str = "whole"
+    """`whole`, `mig` or `shared`. For the last two, the counts are of such parts."""
+    slot_profile: str = ""
+    isolated: bool = True
+    """False for time-shares: other tenants use the same GPU and its memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,6 +239,24 @@ class Slot:
     numa_node: int | None
     pci_address: str | None
     health_reasons: list[str]
+    unit_id: str = ""
+    """Its name in an allocation's `gpu_ids`."""
+    profile: str = ""
+    mig_uuid: str | None = None
+    isolated: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeGpu:
+    """The layout that was ordered or, without an order, the one that the card has."""
+
+    gpu_id: str
+    kind: str
+    profiles: list[str]
+    shares: int | None
+    status: str
+    """`ready`, `recutting`, `recut_failed`, `layout_lost` or `missing`."""
+    error: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -251,6 +281,9 @@ class Node:
     simulated: bool
     fake_gpus: bool
     missing_fences: list[str]
+    total_parts: int = 0
+    """MIG instances and time-shares. A GPU that is cut counts in `total_gpus`, and never in `free_gpus`."""
+    free_parts: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -266,6 +299,7 @@ class NodeDetail(Node):
     stale_inventory: dict[str, str]
     fences: list[NodeFence]
     slots: list[Slot]
+    gpus: list[NodeGpu] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -301,6 +335,8 @@ class Allocation:
     gpu_ids: list[str]
     simulated: bool
     fake_gpus: bool
+    isolated: bool = True
+    """False on a time-share: other tenants use the same GPU and its memory."""
     exit_code: int | None
     hourly_price: Decimal
     cost: Decimal

@@ -63,6 +63,19 @@ class Probe(Struct, frozen=True, tag="probe"):
         return self.node_id
 
 
+class Recut(Struct, frozen=True, tag="recut"):
+    """Give the GPU these MIG instances or, with none, turn MIG off. A hardware report answers it."""
+
+    id: str
+    device_id: str
+    gpu_id: str
+    profiles: list[str]
+
+    @property
+    def subject_id(self) -> str:
+        return self.device_id
+
+
 class OpenStream(Struct, frozen=True, tag="open_stream"):
     id: str
     request: StreamRequest
@@ -81,7 +94,7 @@ class CloseTerminal(Struct, frozen=True, tag="close_terminal"):
         return self.terminal_id
 
 
-Task = StartWorkload | StopWorkload | SetLimit | Warn | Probe | OpenStream | CloseTerminal
+Task = StartWorkload | StopWorkload | SetLimit | Warn | Probe | Recut | OpenStream | CloseTerminal
 
 
 class Envelope(Struct, frozen=True, kw_only=True):
