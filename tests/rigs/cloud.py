@@ -14,6 +14,7 @@ import httpx
 
 from gpuaas.agent import identity
 from gpuaas.agent.node import Agent
+from gpuaas.agent.recuts import cannot_cut
 from gpuaas.server import app
 from gpuaas.server.allocations import faults, jobs, running_out
 from gpuaas.server.check import check
@@ -128,6 +129,7 @@ class Node:
         self.folder.mkdir()
         self.driver = ScriptedDriver(self.folder, cloud.clock)
         self.agent = None
+        self.cut = cannot_cut
 
     async def scan(self):
         return self.inventory
@@ -152,7 +154,7 @@ class Node:
 
     def start_agent(self):
         self.agent = asyncio.create_task(
-            Agent(self.folder, identity.load(self.folder), self.driver, self.scan).run()
+            Agent(self.folder, identity.load(self.folder), self.driver, self.scan, self.cut).run()
         )
 
     async def connect(self, status="active"):

@@ -17,6 +17,7 @@ from gpuaas import __version__
 from gpuaas.agent import identity, orders
 from gpuaas.agent.drivers.base import Driver
 from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
+from gpuaas.agent.recuts import Cut, Recuts, cannot_cut
 from gpuaas.agent.runner import Runner
 from gpuaas.agent.streams import Streams
 from gpuaas.agent.terminals import Terminals
@@ -25,7 +26,7 @@ from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.protocol import Hardware, Heartbeat, Hello, NodeMessage, ServerMessage, TaskRefused, Welcome
-from gpuaas.wire.tasks import CloseTerminal, OpenStream, Probe, StartWorkload, StopWorkload
+from gpuaas.wire.tasks import CloseTerminal, OpenStream, Probe, Recut, StartWorkload, StopWorkload
 
 log = structlog.get_logger()
 _decode = msgspec.msgpack.Decoder(ServerMessage).decode
@@ -39,12 +40,18 @@ def _uptime() -> float:
 
 class Agent:
     def __init__(
-        self, state_dir: Path, me: Identity, driver: Driver, scan: Callable[[], Awaitable[Inventory]]
+        self,
+        state_dir: Path,
+        me: Identity,
+        driver: Driver,
+        scan: Callable[[], Awaitable[Inventory]],
+        cut: Cut = cannot_cut,
     ) -> None:
         self._state_dir = state_dir
         self._me = me
         self._driver = driver
         self._scan = scan
+        self._recuts = Recuts(cut)
         self._hardware: Hardware | None = None
         self._scanned = asyncio.Event()
         self._probed = asyncio.Event()
@@ -81,12 +88,14 @@ class Agent:
         while True:
             probed = self._probed.is_set()
             self._probed.clear()
+            recuts = await self._recuts.carry_out()
             inventory = await self._scan()
             gpus = [replace(gpu, utilization_percent=None) for gpu in inventory.gpus]
             hardware = Hardware(
                 inventory=replace(inventory, gpus=gpus),
                 fences=list(self._driver.fences),
                 group_address=self._driver.group_address,
+                recuts=recuts,
             )
             if probed or hardware != self._hardware:
                 self._hardware = hardware
@@ -198,6 +207,9 @@ class Agent:
             case CloseTerminal():
                 self._terminals.close(task)
             case Probe():
+                self._probed.set()
+            case Recut():
+                self._recuts.order(task)
                 self._probed.set()
             case TaskRefused():
                 log.warning("task refused", task_id=task.task_id, cause=task.cause)

@@ -15,6 +15,7 @@ from typing import TypeVar
 import msgspec
 import structlog
 
+from gpuaas.agent import units
 from gpuaas.agent.drivers.base import CleanupFailed, Driver, Exit, StartFailed, Workload
 from gpuaas.agent.incoming import Incoming
 from gpuaas.agent.shipping import Shipper
@@ -129,7 +130,7 @@ class Runner:
     async def _start(self, run: _Run, spec: WorkloadSpec) -> None:
         try:
             async with self.incoming.archive_of(spec, run.stop_asked):
-                known = await self._gpus() if spec.gpu_ids else {}
+                known = units.resolve(await self._gpus(), spec.gpu_ids) if spec.gpu_ids else {}
                 if absent := [gpu_id for gpu_id in spec.gpu_ids if gpu_id not in known]:
                     raise StartFailed("gpu_unavailable", f"The node cannot find {absent[0]}. Try again.")
                 run.workload = await self._driver.start(spec, [known[gpu_id] for gpu_id in spec.gpu_ids])

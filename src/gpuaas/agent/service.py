@@ -32,6 +32,7 @@ async def serve(state_dir: Path, server: str | None, fake_gpus: int, hidden: Seq
             for fence in driver.fences:
                 if not fence.enforced:
                     log.warning("fence missing", fence=fence.name, detail=fence.detail)
-            await Agent(state_dir, me, driver, Discovery(state_dir, fake_gpus=fake_gpus).scan).run()
+            discovery = Discovery(state_dir, fake_gpus=fake_gpus)
+            await Agent(state_dir, me, driver, discovery.scan, discovery.cut).run()
         finally:
             await driver.close()

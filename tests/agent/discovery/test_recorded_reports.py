@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from gpuaas.agent.discovery import read_reports
+from gpuaas.wire.hardware import MigDevice
 from tests.rigs.components import ROOT, shared_data
 
 
@@ -35,7 +36,7 @@ def test_nvidia_reports_give_their_cards(name):
         assert (gpu.model, gpu.memory_mib, gpu.minor) == (card["model"], card["memory_mib"], card["minor"])
         assert gpu.driver_version == expected["driver"]
         assert gpu.mig_enabled == (card["mig_mode"] == "Enabled")
-        assert msgspec.to_builtins(gpu.mig_devices) == card["mig_devices"]
+        assert gpu.mig_devices == msgspec.convert(card["mig_devices"], list[MigDevice])
         assert gpu.healthy == (name != "v100-sxm3-retired-pages.xml")
 
 

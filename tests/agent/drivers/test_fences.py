@@ -8,11 +8,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from gpuaas.agent import units
 from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.agent.drivers.sandbox import open_sandbox_driver, seccomp, users
 from gpuaas.agent.drivers.sandbox.toolchain import installed
-from gpuaas.wire.hardware import Gpu
+from gpuaas.wire.hardware import Gpu, MigDevice
 from gpuaas.wire.problem import Problem
 from tests.agent.drivers.machine import MS_BIND, SYSTEM_FOLDER, device, mount
 from tests.agent.drivers.rig import ORDINARY_UID, make_spec
@@ -184,6 +186,41 @@ def test_only_the_granted_gpus_and_their_vendors_control_files_are_present(agent
     assert readable(agent, *everything) == []
     assert agent.run("echo $CUDA_VISIBLE_DEVICES $NVIDIA_VISIBLE_DEVICES", gpus[1:2]) == "GPU-1 GPU-1\n"
     assert agent.run("ls /sys/devices/system/cpu/online")
+
+
+def with_instances(gpu, count):
+    instances = [
+        MigDevice(
+            index=n,
+            gpu_instance_id=n,
+            compute_instance_id=0,
+            profile="1g.10gb",
+            uuid=f"MIG-{n}",
+            device_files=[f"/dev/nvidia-caps/nvidia-cap{n}{end}" for end in "01"],
+        )
+        for n in range(1, count + 1)
+    ]
+    return {gpu.id: replace(gpu, mig_enabled=True, mig_devices=instances)}
+
+
+def test_a_mig_instance_comes_with_its_card_and_its_own_capabilities_only(agent):
+    granted = list(units.resolve(with_instances(nvidia(0), 2), ["GPU-0/1g.10gb-2"]).values())
+    files = [device(f"/dev/nvidia-caps/nvidia-cap{minor}", mode=0o444) for minor in (1, 10, 11, 20, 21)]
+
+    assert readable(agent, "/dev/nvidia0", *files, gpus=granted) == ["/dev/nvidia0", *files[3:]]
+    assert agent.run("echo $CUDA_VISIBLE_DEVICES $NVIDIA_VISIBLE_DEVICES", granted) == "MIG-2 MIG-2\n"
+
+
+def test_a_mig_instances_capability_files_are_made_when_it_is_first_used(root_agent):
+    [granted] = units.resolve(with_instances(replace(nvidia(3), minor=3), 1), ["GPU-3/1g.10gb-1"]).values()
+    files, within = granted.device_files[1:], "/proc/driver/nvidia/capabilities/gpu3/mig/gi1"
+    mount("tmpfs", "/usr/local/sbin", "tmpfs", options="mode=755")
+    script = f"""#!/bin/sh
+        [ "$*" = "-f {within}/access -f {within}/ci0/access" ] && mkdir -m 755 /dev/nvidia-caps || exit 1
+        for file in {" ".join(files)}; do mknod -m 444 $file c 1 5; done"""
+    public_file(Path("/usr/local/sbin/nvidia-modprobe"), script).chmod(0o755)
+
+    assert readable(root_agent, *files, gpus=[granted]) == files
 
 
 def test_a_vendors_tool_and_libraries_are_found_as_on_the_node(agent):

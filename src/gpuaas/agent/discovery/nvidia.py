@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 from gpuaas.agent.discovery.cards import Findings, identified
+from gpuaas.agent.discovery.nvidia_mig import with_names
 from gpuaas.agent.discovery.nvidia_topology import parse_topology, with_topology
 from gpuaas.agent.discovery.nvidia_xml import parse_nvidia_xml, with_lost_gpus
 from gpuaas.agent.discovery.text import BadReport
@@ -29,6 +30,8 @@ async def find_nvidia_gpus(tool: Tool) -> Findings:
         if not gpus:
             raise ToolFailed(str(error), culprits=lost) from None
 
+    if any(gpu.mig_devices for gpu in gpus):
+        gpus = with_names(gpus, await tool.run("-L", deadline=deadline))
     warnings = []
     if gpus:
         try:

@@ -9,10 +9,16 @@ from msgspec.structs import replace
 
 from gpuaas.agent.discovery.amd import find_amd_gpus
 from gpuaas.agent.discovery.cards import Findings, in_bus_order, recognised
+from gpuaas.agent.discovery.fake import FakeGpus
 from gpuaas.agent.discovery.host import located, read_host
 from gpuaas.agent.discovery.nvidia import find_nvidia_gpus
+from gpuaas.agent.discovery.nvidia_cutting import cut_nvidia_gpu
+from gpuaas.agent.discovery.nvidia_mig import with_capabilities
 from gpuaas.agent.discovery.tool import Tool, ToolFailed
 from gpuaas.wire.hardware import Gpu, Inventory
+from gpuaas.wire.parts import can_be_granted
+
+_CUTTING_SECONDS = 120
 
 
 @dataclass
@@ -28,11 +34,19 @@ class Discovery:
     """Keep one for the agent's life: it remembers the last good GPUs, and which tools still hang."""
 
     def __init__(
-        self, disk: Path, *, fake_gpus: int = 0, timeout_seconds: float = 15, sysfs: Path = Path("/sys")
+        self,
+        disk: Path,
+        *,
+        fake_gpus: int = 0,
+        timeout_seconds: float = 15,
+        sysfs: Path = Path("/sys"),
+        procfs: Path = Path("/proc"),
     ) -> None:
         self._disk = disk
-        self._fake_gpus = fake_gpus
+        self._fakes = FakeGpus(fake_gpus) if fake_gpus else None
         self._sysfs = sysfs
+        self._procfs = procfs
+        self._cutter = Tool("nvidia-smi", _CUTTING_SECONDS)
         self._vendors = [
             _Vendor("nvidia", Tool("nvidia-smi", timeout_seconds), find_nvidia_gpus),
             _Vendor("amd", Tool("rocm-smi", timeout_seconds), find_amd_gpus),
@@ -41,8 +55,8 @@ class Discovery:
 
     async def scan(self) -> Inventory:
         host = await asyncio.to_thread(read_host, self._disk, self._sysfs)
-        if self._fake_gpus:
-            return replace(host, gpus=[_fake_gpu(index) for index in range(self._fake_gpus)])
+        if self._fakes:
+            return replace(host, gpus=self._fakes.gpus())
         async with self._scanning:
             await asyncio.gather(*map(self._refresh, self._vendors))
             return replace(
@@ -51,6 +65,14 @@ class Discovery:
                 stale={vendor.name: vendor.fault for vendor in self._vendors if vendor.fault},
                 warnings=[warning for vendor in self._vendors for warning in vendor.last_good.warnings],
             )
+
+    async def cut(self, gpu_id: str, profiles: Sequence[str]) -> None:
+        if self._fakes:
+            self._fakes.cut(gpu_id, profiles)
+            return
+        # A running nvidia-smi holds the card open, which would keep its mode from changing.
+        async with self._scanning:
+            await cut_nvidia_gpu(self._cutter, gpu_id, profiles)
 
     async def _refresh(self, vendor: _Vendor) -> None:
         if not vendor.tool.find():
@@ -65,11 +87,19 @@ class Discovery:
             vendor.fault = str(error)
             return
         gpus = recognised(found.gpus, vendor.last_good.gpus)
-        gpus = await asyncio.to_thread(in_bus_order, (located(gpu, self._sysfs) for gpu in gpus))
+        placed = (with_capabilities(located(gpu, self._sysfs), self._procfs) for gpu in gpus)
+        gpus = await asyncio.to_thread(in_bus_order, placed)
         unreachable = [
             f"No device file was found for GPU {gpu.id}, so no workload can use it. Check its driver."
             for gpu in gpus
             if gpu.healthy and not gpu.device_files
+        ]
+        unreachable += [
+            f"MIG device {instance.index} of GPU {gpu.id} is not sold. It must fill its GPU instance, and be "
+            "listed by `nvidia-smi -L` and in /proc/driver/nvidia-caps/mig-minors."
+            for gpu in gpus
+            for instance in gpu.mig_devices
+            if not can_be_granted(gpu, instance)
         ]
         vendor.last_good, vendor.fault = Findings(gpus, found.warnings + unreachable), None
 
@@ -83,8 +113,3 @@ def _blaming(last_good: Findings, culprits: Sequence[Gpu]) -> Findings:
         for gpu in last_good.gpus
     ]
     return Findings(gpus, last_good.warnings)
-
-
-def _fake_gpu(index: int) -> Gpu:
-    name = f"FAKE-{index:04}"
-    return Gpu(id=name, vendor="fake", uuid=name, model="Fake GPU")

@@ -13,7 +13,8 @@ from gpuaas.wire.hardware import Gpu
 _UVM = ("/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 CONTROL_FILES = {"nvidia": ("/dev/nvidiactl", *_UVM), "amd": ("/dev/kfd",)}
 
-_READ_WRITE = 0o6
+_CAPABILITIES = "/dev/nvidia-caps/"
+_READ, _READ_WRITE = 0o4, 0o6
 
 
 async def files(gpus: Sequence[Gpu]) -> list[str]:
@@ -23,6 +24,8 @@ async def files(gpus: Sequence[Gpu]) -> list[str]:
     vendors = {gpu.vendor for gpu in gpus}
     if "nvidia" in vendors and Path("/dev/nvidiactl").exists() and not Path(_UVM[0]).exists():
         await _create_uvm_files()
+    for gpu in gpus:
+        await _create_capability_files(gpu)
     shared = [file for vendor in sorted(vendors) for file in CONTROL_FILES.get(vendor, ())]
     own = [file for gpu in gpus for file in gpu.device_files]
     return list(dict.fromkeys(own + [file for file in shared if Path(file).exists()]))
@@ -33,15 +36,37 @@ def groups(device_files: Sequence[str], *, own_uid: bool) -> list[int]:
     needed = set()
     for file in device_files:
         status = Path(file).stat()
+        # The driver makes capability files read-only, and reading one is what grants it.
+        wanted = _READ if file.startswith(_CAPABILITIES) else _READ_WRITE
         if not own_uid:
-            if not os.access(file, os.R_OK | os.W_OK):
+            if not os.access(file, wanted):
                 raise OSError(f"The agent's user may not open {file}. Add it to that file's group")
-        elif status.st_mode & _READ_WRITE != _READ_WRITE:
+        elif status.st_mode & wanted != wanted:
             # Root's group would open files in the system folders too.
-            if status.st_gid == 0 or status.st_mode >> 3 & _READ_WRITE != _READ_WRITE:
+            if status.st_gid == 0 or status.st_mode >> 3 & wanted != wanted:
                 raise OSError(f"Only root may open {file}. Give it mode 666, or mode 660 and a group")
             needed.add(status.st_gid)
     return sorted(needed)
+
+
+async def _create_capability_files(gpu: Gpu) -> None:
+    """A MIG instance's files are made on first use too."""
+    for instance in gpu.mig_devices:
+        absent = [
+            file for file in instance.device_files if file in gpu.device_files and not Path(file).exists()
+        ]
+        if not absent:
+            continue
+        if not (nvidia_modprobe := installed("nvidia-modprobe")):
+            raise OSError(f"{absent[0]} does not exist. Install nvidia-modprobe, which makes it")
+        within = f"/proc/driver/nvidia/capabilities/gpu{gpu.minor}/mig/gi{instance.gpu_instance_id}"
+        await run(
+            nvidia_modprobe,
+            "-f",
+            f"{within}/access",
+            "-f",
+            f"{within}/ci{instance.compute_instance_id}/access",
+        )
 
 
 async def _create_uvm_files() -> None:
