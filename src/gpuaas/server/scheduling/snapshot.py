@@ -37,12 +37,13 @@ KEPT_ORG = """CASE WHEN org_id = ANY(ARRAY(SELECT unnest(org_ids) FROM nodes WHE
 _SERVES = """(n.org_ids = '{{}}' OR {} = ANY(n.org_ids::text[]))
              AND {} IN ('', n.id::text) AND n.labels @> {}::jsonb"""
 _SHORTLIST = 16
-_SOUND = "s.kind = k.slot_kind AND s.status IN ('available', 'in_use', 'cleanup_blocked')"
+_SOUND = """s.kind = k.slot_kind AND k.slot_profile IN ('', s.profile)
+            AND s.status IN ('available', 'in_use', 'cleanup_blocked')"""
 
 # An occupant holds its slots now whatever the calendar says: the end of a claim frees nothing.
 _COLUMNS = f"""
     n.id, n.status, n.cpu_millis, n.memory_mib, n.disk_mib, n.fake_gpus,
-    (SELECT jsonb_agg(jsonb_build_array(s.id, s.gpu_id, s.numa_node) ORDER BY s.pci_address, s.gpu_id)
+    (SELECT jsonb_agg(jsonb_build_array(s.id, s.unit_id, s.numa_node) ORDER BY s.pci_address, s.unit_id)
      FROM slot_states s WHERE s.node_id = n.id AND {_SOUND}) AS slots,
     (SELECT jsonb_agg(hold) FROM (
         SELECT jsonb_build_array(
