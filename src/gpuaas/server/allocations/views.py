@@ -21,6 +21,7 @@ _ALLOCATIONS = """
         t.gpu_ids, t.exit_code, t.fake_gpus,
         t.home_kept_until,
         (SELECT simulated FROM skus WHERE name = a.sku),
+        (SELECT slot_kind <> 'shared' FROM skus WHERE name = a.sku) AS isolated,
         (SELECT coalesce(sum(amount_micros), 0)::bigint FROM meters WHERE resource_id = a.id) AS cost_micros
     FROM allocations a LEFT JOIN attempts t ON t.id = a.attempt_id"""
 
@@ -80,11 +81,13 @@ async def availability(db: Reader, paging: PageRequest, org_id: str) -> Page[Ava
         f"""SELECT k.name AS sku, count(DISTINCT n.id) AS nodes, count(s.id) AS total_gpus,
                count(s.id) FILTER (WHERE s.status = 'available' AND n.status = 'active') AS free_gpus,
                (SELECT count(*) FROM allocations WHERE status = 'requested' AND sku = k.name) AS waiting,
-               k.simulated, coalesce(bool_or(n.fake_gpus), false) AS fake_gpus
+               k.simulated, coalesce(bool_or(n.fake_gpus), false) AS fake_gpus,
+               k.slot_kind, k.slot_profile, k.slot_kind <> 'shared' AS isolated
            FROM skus k LEFT JOIN sku_nodes m ON m.sku = k.name
                LEFT JOIN nodes n ON n.id = m.node_id AND {open_to("n", "$3")}
                LEFT JOIN slot_states s
                ON s.node_id = n.id AND s.kind = k.slot_kind AND s.status <> 'missing' AND k.gpu_counts <> '{{0}}'
+                   AND k.slot_profile IN ('', s.profile)
            WHERE k.enabled AND {open_to("k", "$3")} AND k.name > $1 GROUP BY k.name ORDER BY k.name LIMIT $2""",
         *(paging.after(), paging.limit, org_id),
     )
@@ -112,6 +115,7 @@ def _present(db: Reader, row: Row) -> Allocation:
         gpu_ids=row["gpu_ids"] or [],
         simulated=row["simulated"],
         fake_gpus=bool(row["fake_gpus"]),
+        isolated=row["isolated"],
         exit_code=row["exit_code"],
         hourly_price=from_micros(row["hourly_rate_micros"] * max(row["gpus"], 1)),
         cost=from_micros(row["cost_micros"]),
