@@ -53,7 +53,7 @@ async def ensure_joined(db: Database, state_dir: Path, address: str, name: str, 
 
 async def ensure_local_sku(db: Database, node: NodeDetail, note: Path) -> None:
     """Sized to the machine, and again only when the machine has changed, so that an admin's edits last."""
-    gpus = sum(slot.kind == "whole" and slot.status != "missing" for slot in node.slots)
+    gpus = node.total_gpus
     shares = gpus or node.cpus
     sku = NewSku(
         name=LOCAL,

@@ -32,6 +32,7 @@ from gpuaas.server.notifications import routes as notification_routes
 from gpuaas.server.notifications import websocket
 from gpuaas.server.payments import routes as payment_routes
 from gpuaas.server.policy import routes as policy_routes
+from gpuaas.server.scheduling import recutting_routes
 from gpuaas.server.storage import file_routes, secrets_routes, site_routes, volumes_routes
 from gpuaas.wire.resources import ErrorBody
 
@@ -48,6 +49,7 @@ ROUTES = [
     policy_routes.api,
     record_routes.api,
     fleet_routes.admin,
+    recutting_routes.admin,
     allocation_routes.admin,
     run_file_routes.api,
     run_file_routes.admin,

@@ -38,6 +38,7 @@ from gpuaas.server.notifications import inbox, rules
 from gpuaas.server.payments import reconciling, refunds
 from gpuaas.server.policy import limits, retention
 from gpuaas.server.policy.values import PolicyCache
+from gpuaas.server.scheduling import recutting
 from gpuaas.server.storage import orphans, sent_folders, volumes_files
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import NewUser
@@ -77,6 +78,7 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(sent_folders.forget_spent, 30, after_seconds=patience),
         Sweep(kept_homes.erase_expired, 30, after_seconds=patience),
         Sweep(volumes_files.tend, 10, after_seconds=patience),
+        Sweep(recutting.tend_layouts, 2),
         Sweep(fan_out.queue_new_events, 0.25),
         Sweep(rules.notify_of_new_events, 0.25),
         Sweep(rules.notify_of_offline_nodes, 15, after_seconds=patience),

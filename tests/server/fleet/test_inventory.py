@@ -109,7 +109,7 @@ async def test_a_tool_that_hangs_or_fails_leaves_the_inventory_stale_and_the_nod
     await alice.allocate(queue=True)
 
 
-async def test_a_card_in_mig_mode_is_not_for_sale_whole(cloud, alice):
+async def test_mig_instances_of_unknown_profile_are_not_for_sale_and_nor_is_their_card(cloud, alice):
     node = await cloud.add_node(cards=cards("a100-sxm4-v12.xml"))
     slots = (await node.details())["slots"]
     assert [(slot["kind"], slot["memory_mib"], slot["status"]) for slot in slots] == [

@@ -2,13 +2,25 @@
 
 from msgspec.structs import replace
 
-from gpuaas.server.fleet import node_tasks, nodes
+from gpuaas.server.fleet import cuts, layouts, node_tasks, nodes
 from gpuaas.server.fleet.hooks import FleetHooks
 from gpuaas.server.kit import events
 from gpuaas.server.kit.db import Transaction
 from gpuaas.server.kit.ids import new_id
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.protocol import Hardware
+
+_LATEST = """(excluded.model, excluded.pci_address, excluded.numa_node, excluded.links, true, excluded.healthy,
+              excluded.health_reasons, coalesce(excluded.memory_mib, d.memory_mib),
+              CASE WHEN excluded.healthy THEN excluded.mig_instances ELSE d.mig_instances END)"""
+_UPSERT = f"""
+    INSERT INTO devices AS d (id, node_id, gpu_id, vendor, model, pci_address, numa_node, links, present, healthy,
+                              health_reasons, memory_mib, mig_instances)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, true, $9, $10, $11, $12)
+    ON CONFLICT (node_id, gpu_id) DO UPDATE SET
+        (model, pci_address, numa_node, links, present, healthy, health_reasons, memory_mib, mig_instances) = {_LATEST}
+    WHERE (d.model, d.pci_address, d.numa_node, d.links, d.present, d.healthy, d.health_reasons, d.memory_mib,
+           d.mig_instances) IS DISTINCT FROM {_LATEST}"""
 
 
 async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) -> None:
@@ -32,7 +44,7 @@ async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) ->
         return
     gpus = [_judged(await _recognised(tx, node_id, gpu)) for gpu in inventory.gpus]
     for gpu in gpus:
-        await _record_gpu(tx, node_id, gpu)
+        _record_gpu(tx, node_id, gpu)
         await tx.process[FleetHooks].gpu_seen(
             tx, node_id, gpu.id, None if gpu.healthy else gpu.health_reasons
         )
@@ -44,6 +56,7 @@ async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) ->
     ):
         events.emit(tx, "nodes.gpu_missing", node_id, gpu_id=missing["gpu_id"])
         await tx.process[FleetHooks].gpu_seen(tx, node_id, missing["gpu_id"], ["It is no longer listed."])
+    await cuts.follow_report(tx, node_id, report)
     node_tasks.settle(tx, node_id, node_id)
     if phase == nodes.Phase.ENROLLING:
         await nodes.transition(tx, node_id, nodes.Phase.ACTIVE)
@@ -67,28 +80,10 @@ def _judged(gpu: Gpu) -> Gpu:
     return gpu
 
 
-async def _record_gpu(tx: Transaction, node_id: str, gpu: Gpu) -> None:
-    device_id = await tx.value(
-        """INSERT INTO devices
-               (id, node_id, gpu_id, vendor, model, pci_address, numa_node, links, present, healthy, health_reasons)
-           VALUES ($1, $2, $3, $4, $5, $6, $7, $8, true, $9, $10)
-           ON CONFLICT (node_id, gpu_id) DO UPDATE SET model = $5, pci_address = $6, numa_node = $7, links = $8,
-               present = true, healthy = $9, health_reasons = $10
-           RETURNING id""",
+def _record_gpu(tx: Transaction, node_id: str, gpu: Gpu) -> None:
+    """A failing card cannot be trusted to tell its layout, so it keeps the one that it had."""
+    tx.write(
+        _UPSERT,
         *(new_id(), node_id, gpu.id, gpu.vendor, gpu.model, gpu.pci_address, gpu.numa_node, gpu.links),
-        *(gpu.healthy, gpu.health_reasons),
-    )
-    # A card in MIG mode is not also for sale whole. Its instances are listed, but no SKU sells them yet.
-    kind = "mig" if gpu.mig_enabled else "whole"
-    layout = {f"{mig.gpu_instance_id}/{mig.compute_instance_id}": mig.memory_mib for mig in gpu.mig_devices}
-    if not gpu.mig_enabled:
-        layout = {"": gpu.memory_mib}
-    await tx.execute(
-        """WITH other_layouts AS (
-               UPDATE slots SET retired = true WHERE device_id = $1 AND NOT (kind = $3 AND part = ANY($5))
-           )
-           INSERT INTO slots (device_id, node_id, kind, approved, id, part, memory_mib)
-           SELECT $1, $2, $3, $3 = 'whole', * FROM unnest($4::uuid[], $5::text[], $6::integer[])
-           ON CONFLICT (device_id, kind, part) DO UPDATE SET retired = false, memory_mib = excluded.memory_mib""",
-        *(device_id, node_id, kind, [new_id() for _ in layout], list(layout), list(layout.values())),
+        *(gpu.healthy, gpu.health_reasons, gpu.memory_mib, layouts.mig_instances(gpu)),
     )

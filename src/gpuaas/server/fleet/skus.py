@@ -32,21 +32,28 @@ def open_to(table: str, org_id: str) -> str:
 
 _FOR_SALE = f"($2::uuid IS NULL OR enabled) AND {open_to('k', '$2')}"
 _OFFERS = f"SELECT *, discounted(hourly_price_micros, $2) AS price_micros FROM skus k WHERE {_FOR_SALE}"
-_SKUS = """
+_SKUS = f"""
     SELECT k.*, discounted(hourly_price_micros, $2) AS price_micros,
         EXISTS (SELECT FROM sku_nodes s JOIN nodes n ON n.id = s.node_id
-                WHERE s.sku = k.name AND n.fake_gpus) AS fake_gpus
+                WHERE s.sku = k.name AND n.fake_gpus) AS fake_gpus,
+        (SELECT min(s.memory_mib) FROM sku_nodes m JOIN nodes n ON n.id = m.node_id
+             JOIN slot_states s ON s.node_id = n.id
+         WHERE m.sku = k.name AND {open_to("n", "$2")} AND k.gpu_counts <> '{{0}}' AND s.status <> 'missing'
+             AND s.kind = k.slot_kind AND k.slot_profile IN ('', s.profile)) AS gpu_memory_mib
     FROM skus k"""
 
 
 async def create(tx: Transaction, sku: NewSku, *, simulated: bool = False) -> None:
     await tenancy.require_orgs(tx, sku.org_ids)
+    _require_one_part(sku.slot_kind, sku.gpu_counts)
     if not await tx.value(
         """INSERT INTO skus (name, description, shape, node_labels, gpu_counts, cpu_millis, memory_mib,
-                             hourly_price_micros, simulated, org_ids)
-           VALUES (lower($1), $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING RETURNING true""",
+                             hourly_price_micros, simulated, org_ids, slot_kind, slot_profile)
+           VALUES (lower($1), $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+           ON CONFLICT DO NOTHING RETURNING true""",
         *(sku.name, sku.description, sku.shape, sku.node_labels, _sizes(sku.gpu_counts), sku.cpu_millis),
         *(sku.memory_mib, to_micros(sku.hourly_price), simulated, sku.org_ids),
+        *(sku.slot_kind, sku.slot_profile),
     ):
         raise Conflict(
             "sku_already_exists", f"There is a SKU '{sku.name}'. Update it, or choose another name."
@@ -56,6 +63,10 @@ async def create(tx: Transaction, sku: NewSku, *, simulated: bool = False) -> No
 async def change(tx: Transaction, name: str, change: SkuChange) -> None:
     """Allocations that exist keep the price and the size that they were accepted with."""
     await tenancy.require_orgs(tx, change.org_ids)
+    if change.gpu_counts and (
+        kind := await tx.value("SELECT slot_kind FROM skus WHERE name = lower($1)", name)
+    ):
+        _require_one_part(kind, change.gpu_counts)
     await tx.execute(
         """UPDATE skus SET description = coalesce($2, description), node_labels = coalesce($3, node_labels),
                gpu_counts = coalesce($4, gpu_counts), cpu_millis = coalesce($5, cpu_millis),
@@ -68,6 +79,12 @@ async def change(tx: Transaction, name: str, change: SkuChange) -> None:
         *(change.enabled, change.org_ids),
     )
     await tx.process[FleetHooks].capacity_changed(tx)
+
+
+def _require_one_part(slot_kind: str, gpu_counts: list[int]) -> None:
+    """CUDA gives a process one MIG instance, and two time-shares could be of the same GPU."""
+    if slot_kind != "whole" and set(gpu_counts) != {1}:
+        raise Invalid("gpu_counts: MIG instances and time-shares are sold one to an allocation. Give [1].")
 
 
 def _sizes(gpu_counts: list[int]) -> list[int]:
@@ -156,4 +173,8 @@ def _present(db: Reader, row: Row, org_id: str | None) -> Sku:
         enabled=row["enabled"],
         simulated=row["simulated"],
         fake_gpus=row["fake_gpus"],
+        slot_kind=row["slot_kind"],
+        slot_profile=row["slot_profile"],
+        isolated=row["slot_kind"] != "shared",
+        gpu_memory_mib=row["gpu_memory_mib"],
     )

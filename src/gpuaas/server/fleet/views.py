@@ -5,11 +5,20 @@ from dataclasses import fields
 from gpuaas.server.fleet.skus import open_to
 from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.kit.paging import PageRequest
-from gpuaas.wire.resources import Node, NodeDetail, NodeFence, Page, Slot
+from gpuaas.wire.resources import Node, NodeDetail, NodeFence, NodeGpu, Page, Slot
 
+# A stored MIG instance is a `layouts.Piece`, whose second field is the profile.
 _NODES = """
-    SELECT n.*, (SELECT coalesce(jsonb_agg(to_jsonb(s) - '{node_id,profile,part,unit_id}'::text[] ORDER BY s.id), '[]')
-                 FROM slot_states s WHERE s.node_id = n.id) AS slots
+    SELECT n.*, (SELECT coalesce(jsonb_agg(to_jsonb(s) - '{node_id,part}'::text[] ORDER BY s.id), '[]')
+                 FROM slot_states s WHERE s.node_id = n.id) AS slots,
+        (SELECT coalesce(jsonb_agg(jsonb_build_object(
+            'gpu_id', d.gpu_id, 'shares', d.cut_shares, 'error', d.cut_error,
+            'status', CASE WHEN d.present THEN d.cut_status ELSE 'missing' END,
+            'kind', coalesce(d.cut_kind, CASE WHEN d.mig_instances IS NULL THEN 'whole' ELSE 'mig' END),
+            'profiles', CASE WHEN d.cut_kind IS NULL AND d.mig_instances IS NOT NULL
+                             THEN jsonb_path_query_array(d.mig_instances, 'strict $[*][1]')
+                             ELSE to_jsonb(d.cut_profiles) END) ORDER BY d.id), '[]')
+         FROM devices d WHERE d.node_id = n.id) AS gpus
     FROM nodes n"""
 
 
@@ -30,8 +39,10 @@ def for_tenants(node: NodeDetail) -> Node:
 
 
 def _present(row: Row) -> NodeDetail:
-    slots = [Slot(**slot) for slot in row["slots"]]
+    slots = [Slot(**slot, isolated=slot["kind"] != "shared") for slot in row["slots"]]
     present = [slot for slot in slots if slot.status != "missing"]
+    free = [slot for slot in slots if slot.status == "available" and row["status"] == "active"]
+    gpus = [NodeGpu(**gpu) for gpu in row["gpus"]]
     fences = [NodeFence(**fence) for fence in row["fences"]]
     return NodeDetail(
         id=row["id"],
@@ -41,8 +52,10 @@ def _present(row: Row) -> NodeDetail:
         labels=row["labels"],
         cpus=row["cpu_millis"] // 1000,
         memory_mib=row["memory_mib"],
-        total_gpus=len({slot.gpu_id for slot in present}),
-        free_gpus=sum(slot.status == "available" for slot in slots) if row["status"] == "active" else 0,
+        total_gpus=sum(gpu.status != "missing" for gpu in gpus),
+        free_gpus=sum(slot.kind == "whole" for slot in free),
+        total_parts=sum(slot.kind != "whole" for slot in present),
+        free_parts=sum(slot.kind != "whole" for slot in free),
         gpu_models=sorted({slot.model for slot in present if slot.model}),
         simulated=row["simulated"],
         fake_gpus=row["fake_gpus"],
@@ -56,4 +69,5 @@ def _present(row: Row) -> NodeDetail:
         stale_inventory=row["stale_inventory"],
         fences=fences,
         slots=slots,
+        gpus=gpus,
     )
