@@ -8,7 +8,7 @@ from subprocess import PIPE
 import pytest
 
 from tests.rigs.components import shared_data
-from tests.rigs.processes import free_port
+from tests.rigs.processes import free_port, until
 
 
 def test_run_passes_words_and_variables_untouched(admin):
@@ -241,3 +241,25 @@ def test_a_team_is_set_up_with_invitations_a_service_account_and_limits(admin, s
     assert admin.json("admin", "skus", "update", "local", "--for-org", "all")["org_ids"] == []
     admin.run("admin", "users", "update", "carol", "--disable")
     stranger.run("auth", "whoami", code=3)
+
+
+def test_pretend_gpus_are_cut_and_their_parts_run_commands(admin):
+    recut = ("admin", "nodes", "recut", "local")
+    assert "one of --whole" in admin.run(*recut, "FAKE-0000", code=1).stderr
+    assert "shared (not isolated)" in admin.run(*recut, "FAKE-0000", "--time-shares", "2").stdout
+    assert "FAKE-0001/1g.10gb-1" in admin.run(*recut, "FAKE-0001", "--mig", "1g.10gb,3g.40gb").stdout
+    for name, *kind in [("share", "--time-share", "any"), ("slice", "--mig", "3g.40gb")]:
+        admin.run("admin", "skus", "create", name, "--price", "1", *kind)
+    assert "1 time-share (not isolated) (fake)" in admin.run("catalog", "list").stdout
+
+    share, instance = (
+        admin.run("run", "--sku", sku, "printenv", "GPUAAS_GPU_IDS") for sku in ("share", "slice")
+    )
+    assert share.stdout.startswith("FAKE-0000/share-") and "which is not isolated" in share.stderr
+    assert instance.stdout == "FAKE-0001/3g.40gb-2\n" and "isolated" not in instance.stderr
+
+    with admin.client() as client:
+        for sku, gpu in [("share", "FAKE-0000"), ("slice", "FAKE-0001")]:
+            client.admin.skus.update(sku, enabled=False)
+            client.admin.nodes.recut("local", gpu, "whole")
+        until(lambda: client.admin.nodes.get("local").free_gpus == 2)

@@ -5,7 +5,18 @@ from typing import Annotated
 import typer
 
 from gpuaas.cli import arguments, node_files, ssh_config
-from gpuaas.cli.output import Format, Limit, Output, columns, note, pretence, show, show_all, show_history
+from gpuaas.cli.output import (
+    Format,
+    Limit,
+    Output,
+    columns,
+    isolation,
+    note,
+    pretence,
+    show,
+    show_all,
+    show_history,
+)
 from gpuaas.cli.session import session
 from gpuaas.sdk import Allocation, Client
 from gpuaas.wire.problem import NoAnswer
@@ -62,7 +73,7 @@ def _command(allocation: Allocation) -> str:
 
 TABLE = columns(
     *("name", "status", "sku", "gpus", "exit_code", "cost", "created_at"),
-    gpus=lambda allocation: f"{allocation.gpus}{pretence(allocation)}",
+    gpus=lambda allocation: f"{allocation.gpus}{pretence(allocation)}{isolation(allocation)}",
     command=_command,
 )
 

@@ -14,10 +14,12 @@ TABLE = columns(
         "memory_mib",
         "total_gpus",
         "free_gpus",
+        "free_parts",
         "gpu_models",
         "missing_fences",
     ),
     total_gpus=lambda node: f"{node.total_gpus}{pretence(node)}",
+    free_parts=lambda node: f"{node.free_parts} of {node.total_parts}" if node.total_parts else None,
 )
 
 

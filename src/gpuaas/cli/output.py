@@ -44,6 +44,11 @@ def pretence(item: Any) -> str:
     return " (simulated)" if item.simulated else " (fake)" if item.fake_gpus else ""
 
 
+def isolation(item: Any) -> str:
+    """The label for a time-share."""
+    return "" if item.isolated else " (not isolated)"
+
+
 def note(text: str) -> None:
     """For the person, apart from the data."""
     print(printable(text), file=sys.stderr, flush=True)

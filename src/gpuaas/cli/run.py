@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuaas.cli import allocations, arguments, node_files, ssh_config
-from gpuaas.cli.output import note, pretence
+from gpuaas.cli.output import isolation, note, pretence
 from gpuaas.cli.session import exit_code, session
 from gpuaas.sdk import Allocation, ApiError, Client, GpuaasError
 from gpuaas.wire import mounts
@@ -84,6 +84,10 @@ def run(
             must_keep_home=bool(fetch),
         )
         interruptions.aim_at(job)
+        if not job.isolated:
+            note(
+                f"{job.name} is on a time-share, which is not isolated: others use the same GPU and its memory."
+            )
         if detach and not interruptions:
             print(job.id)
             note(f"{job.name} is {job.status}. Follow it with `gpuaas logs -f {job.name}`.")
@@ -219,7 +223,7 @@ def _receipt(job: Allocation) -> str:
         return f"{job.name} did not run, and {cost}."
     size = f"{job.gpus} GPU{'s' * (job.gpus != 1)}" if job.gpus else "CPUs"
     seconds = (job.ended_at - job.started_at).total_seconds()
-    return f"{job.name} ran for {seconds:.2f} s on {size}{pretence(job)} of {job.sku}, and {cost}."
+    return f"{job.name} ran for {seconds:.2f} s on {size}{pretence(job)}{isolation(job)} of {job.sku}, and {cost}."
 
 
 def _write(chunks: Iterable[bytes]) -> None:

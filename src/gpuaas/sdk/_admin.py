@@ -126,6 +126,21 @@ class Nodes(Area):
     def remove(self, node: str, *, force: bool = False) -> r.NodeDetail:
         return self._http.change(r.NodeDetail, "DELETE", path("admin", "nodes", node), force=force)
 
+    def recut(
+        self,
+        node: str,
+        gpu_id: str,
+        kind: str,
+        *,
+        profiles: Sequence[str] | None = None,
+        shares: int | None = None,
+    ) -> r.NodeDetail:
+        """To `whole`, `mig` with profiles, or `shared` with shares. The GPU's status in `gpus` shows the outcome."""
+        route = path("admin", "nodes", node, "gpus", gpu_id, "recut")
+        return self._http.change(
+            r.NodeDetail, "POST", route, given(kind=kind, profiles=profiles, shares=shares)
+        )
+
     def _act(self, node: str, action: str) -> r.NodeDetail:
         return self._http.change(r.NodeDetail, "POST", path("admin", "nodes", node, action))
 
@@ -144,9 +159,12 @@ class Skus(Area):
         node_labels: Mapping[str, str] | None = None,
         description: str | None = None,
         org_ids: Sequence[str] | None = None,
+        slot_kind: str | None = None,
+        slot_profile: str | None = None,
     ) -> r.Sku:
         body = given(name=name, gpu_counts=gpu_counts, hourly_price=hourly_price, description=description)
         body |= given(cpu_millis=cpu_millis, memory_mib=memory_mib, node_labels=node_labels, org_ids=org_ids)
+        body |= given(slot_kind=slot_kind, slot_profile=slot_profile)
         return self._http.change(r.Sku, "POST", "admin/skus", body)
 
     def list(self) -> Iterator[r.Sku]:

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from gpuaas.cli import arguments
+from gpuaas.cli.admin import recut
 from gpuaas.cli.nodes import TABLE
 from gpuaas.cli.output import Format, Output, columns, note, show, show_all
 from gpuaas.cli.session import kept_for, session
@@ -49,15 +50,15 @@ def list_(output: Output = Format.TABLE) -> None:
 
 @app.command("show")
 def show_(node: Node, output: Output = Format.TABLE) -> None:
-    """One node, with its slots and fences."""
+    """One node, with its GPUs, slots and fences."""
     with session() as client:
         found = client.admin.nodes.get(node)
-    show(found, output, leave_out=("slots", "fences"))
+    show(found, output, leave_out=("slots", "fences", "gpus"))
     if output is Format.TABLE:
         print()
-        show_all(
-            found.slots, output, columns("gpu_id", "kind", "status", "model", "numa_node", "health_reasons")
-        )
+        show_all(found.gpus, output, recut.GPUS)
+        print()
+        show_all(found.slots, output, recut.SLOTS)
         print()
         show_all(found.fences, output, columns("name", "enforced", "detail"))
 
@@ -110,6 +111,9 @@ def probe(node: Node, output: Output = Format.TABLE) -> None:
     """Have it look at its hardware now."""
     with session() as client:
         _show_state(client.admin.nodes.probe(node), output)
+
+
+app.command()(recut.recut)
 
 
 @app.command()

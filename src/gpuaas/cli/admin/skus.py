@@ -8,6 +8,7 @@ from gpuaas.cli.admin.nodes import KeptFor
 from gpuaas.cli.catalog import TABLE
 from gpuaas.cli.output import Format, Output, columns, show, show_all
 from gpuaas.cli.session import kept_for, session
+from gpuaas.wire.problem import Problem
 
 app = typer.Typer(name="skus", help="Decide what is for sale.", no_args_is_help=True)
 
@@ -35,8 +36,15 @@ def list_(output: Output = Format.TABLE) -> None:
 @app.command()
 def create(
     name: str,
-    gpus: Annotated[str, _GPUS],
     price: Annotated[Decimal, _PRICE],
+    gpus: Annotated[str | None, _GPUS] = None,
+    mig: Annotated[
+        str | None, typer.Option(metavar="PROFILE", help="Sell MIG instances, as in 1g.10gb.")
+    ] = None,
+    time_share: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Sell time-shares, which are not isolated: 1/4, or any."),
+    ] = None,
     cpus: Cpus = None,
     memory_mib: MemoryMib = None,
     node_labels: Labels = None,
@@ -45,10 +53,17 @@ def create(
     output: Output = Format.TABLE,
 ) -> None:
     """Put something on sale. Unless told otherwise, it has 1 CPU and 1024 MiB for each GPU."""
+    if mig is not None and time_share is not None:
+        raise Problem("A SKU sells one kind of slot. Give --mig or --time-share, and make two SKUs for both.")
+    kind = "mig" if mig is not None else "shared" if time_share is not None else None
+    if gpus is None and kind is None:
+        raise Problem("Say what it sells, with --gpus, --mig or --time-share.")
     with session() as client:
         sku = client.admin.skus.create(
             name,
-            gpu_counts=arguments.counts(gpus),
+            gpu_counts=[1] if gpus is None else arguments.counts(gpus),
+            slot_kind=kind,
+            slot_profile=None if time_share == "any" else mig or time_share,
             hourly_price=price,
             cpu_millis=_millis(cpus),
             memory_mib=memory_mib,
