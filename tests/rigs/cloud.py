@@ -14,13 +14,15 @@ import httpx
 
 from gpuaas.agent import identity
 from gpuaas.agent.node import Agent
+from gpuaas.agent.recuts import cannot_cut
 from gpuaas.server import app
-from gpuaas.server.allocations import faults, jobs, running_out
+from gpuaas.server.allocations import faults, jobs, running_out, time_limits
 from gpuaas.server.check import check
 from gpuaas.server.identity import tokens, users
 from gpuaas.server.kit import audit, sealing
 from gpuaas.server.kit.clock import Clock
 from gpuaas.server.kit.settings import Settings
+from gpuaas.server.reservations import upkeep
 from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.protocol import JoinToken
 from tests.fakes.driver import ScriptedDriver
@@ -128,6 +130,7 @@ class Node:
         self.folder.mkdir()
         self.driver = ScriptedDriver(self.folder, cloud.clock)
         self.agent = None
+        self.cut = cannot_cut
 
     async def scan(self):
         return self.inventory
@@ -152,7 +155,7 @@ class Node:
 
     def start_agent(self):
         self.agent = asyncio.create_task(
-            Agent(self.folder, identity.load(self.folder), self.driver, self.scan).run()
+            Agent(self.folder, identity.load(self.folder), self.driver, self.scan, self.cut).run()
         )
 
     async def connect(self, status="active"):
@@ -289,6 +292,9 @@ class Cloud:
         for sweep in (
             audit.add_partitions,
             faults.follow_nodes,
+            upkeep.tend_those_due,
+            upkeep.tend_those_in_trouble,
+            time_limits.warn_of_ends,
             jobs.meet_deadlines,
             jobs.give_up_lost_nodes,
             jobs.close_billing_window,

@@ -58,7 +58,8 @@ async def note_gpu(tx: Transaction, node_id: str, gpu_id: str, faults: list[str]
     tx.write(
         """INSERT INTO faults AS f (attempt_id, cause, gpus, noticed_at)
            SELECT t.id, 'gpu_fault', $3, $4 FROM attempts t JOIN meters m USING (id)
-           WHERE t.node_id = $1 AND $2 = ANY(t.gpu_ids) AND coalesce(m.ended_at, $4) >= $5
+           WHERE t.node_id = $1 AND EXISTS (SELECT FROM unnest(t.gpu_ids) u WHERE split_part(u, '/', 1) = $2)
+               AND coalesce(m.ended_at, $4) >= $5
            ON CONFLICT (attempt_id) DO UPDATE SET gpus = excluded.gpus || f.gpus""",
         *(node_id, gpu_id, {gpu_id: {"since": tx.now(), "reasons": faults}}, tx.now(), tx.now() - _SCAN_LAG),
     )
