@@ -16,6 +16,9 @@ class ScriptedWorkload:
         self.home_kept = False
         self.obeys_stop = True
         self.stop_asked = False
+        self.grace_seconds = None
+        self.signals = []
+        """By name, such as `USR1`."""
         self.leftover = None
         self._driver = driver
         self._started_at = driver.clock.now()
@@ -33,14 +36,21 @@ class ScriptedWorkload:
     def age_seconds(self):
         return (self._driver.clock.now() - self._started_at).total_seconds()
 
+    def set_limit(self, max_seconds):
+        self.max_seconds = max_seconds
+
+    def send_signal(self, number):
+        self.signals.append(number.name.removeprefix("SIG"))
+
     async def wait(self):
         await self._ended.wait()
         return self.exit
 
     async def stop(self, grace_seconds):
-        self.stop_asked = True
+        self.stop_asked, self.grace_seconds = True, grace_seconds
         if self.obeys_stop:
             self.finish(143)
+        await self._ended.wait()
 
     async def enter(self, *_):
         raise OSError("it is scripted")

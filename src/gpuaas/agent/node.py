@@ -20,12 +20,22 @@ from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
 from gpuaas.agent.runner import Runner
 from gpuaas.agent.streams import Streams
 from gpuaas.agent.terminals import Terminals
+from gpuaas.agent.warnings import Warnings
 from gpuaas.wire import protocol
 from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.problem import Problem
-from gpuaas.wire.protocol import Hardware, Heartbeat, Hello, NodeMessage, ServerMessage, TaskRefused, Welcome
-from gpuaas.wire.tasks import CloseTerminal, OpenStream, Probe, StartWorkload, StopWorkload
+from gpuaas.wire.protocol import (
+    Hardware,
+    Heartbeat,
+    Hello,
+    NodeMessage,
+    ServerMessage,
+    TaskDone,
+    TaskRefused,
+    Welcome,
+)
+from gpuaas.wire.tasks import CloseTerminal, OpenStream, Probe, SetLimit, StartWorkload, StopWorkload, Warn
 
 log = structlog.get_logger()
 _decode = msgspec.msgpack.Decoder(ServerMessage).decode
@@ -58,6 +68,8 @@ class Agent:
                 runner = Runner(self._driver, self._gpus, self._send, tasks, self._state_dir)
                 self._terminals = Terminals(self._state_dir / "terminals", self._send, tasks)
                 self._streams = Streams(runner, self._terminals, tasks)
+                self._warnings = Warnings(self._state_dir / "warnings.json", self._terminals)
+                self._tasks = tasks
                 tasks.create_task(self._watch_hardware())
                 await runner.recover()
                 await self._stay_connected(runner)
@@ -193,6 +205,8 @@ class Agent:
                 runner.start(task.spec)
             case StopWorkload():
                 runner.stop(task)
+            case SetLimit() | Warn():
+                self._tasks.create_task(self._adjust(task, orders.id_of(signed), runner))
             case OpenStream():
                 self._streams.open(task, self._me.server, self._me.tls(), welcome.heartbeat_seconds)
             case CloseTerminal():
@@ -202,3 +216,16 @@ class Agent:
             case TaskRefused():
                 log.warning("task refused", task_id=task.task_id, cause=task.cause)
                 self._send(task)
+
+    async def _adjust(self, task: SetLimit | Warn, task_id: int, runner: Runner) -> None:
+        """A task that fails is not acknowledged, so it comes again."""
+        try:
+            if workload := await runner.once_started(task.workload_id):
+                if isinstance(task, SetLimit):
+                    runner.set_limit(workload, task.max_seconds)
+                else:
+                    self._warnings.give(task, workload)
+        except OSError as error:
+            log.warning("task failed", task_id=task_id, error=str(error))
+        else:
+            self._send(TaskDone(task_id=task_id))

@@ -11,6 +11,10 @@ from gpuaas.wire.tasks import Envelope, Task
 _decode_task = msgspec.msgpack.Decoder(Task).decode
 
 
+def id_of(verified: SignedTask) -> int:
+    return msgspec.msgpack.decode(verified.envelope, type=Envelope).id
+
+
 def verify(signed: SignedTask, identity: Identity, epoch: int, server_time: float) -> Task | TaskRefused:
     try:
         Ed25519PublicKey.from_public_bytes(identity.task_key).verify(signed.signature, signed.envelope)

@@ -21,6 +21,7 @@ from gpuaas.agent.shipping import Shipper
 from gpuaas.agent.store import Store
 from gpuaas.wire.files import write_private
 from gpuaas.wire.hardware import Gpu
+from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.protocol import Ended, NodeMessage, Started
 from gpuaas.wire.tasks import StopWorkload
 from gpuaas.wire.workloads import WorkloadSpec
@@ -43,6 +44,10 @@ class _Run:
     """Set once the output is stored and the clean-up has been tried."""
     grace_seconds: float = StopWorkload("").grace_seconds
     stop_asked: asyncio.Event = field(default_factory=asyncio.Event)
+    new_orders: asyncio.Event = field(default_factory=asyncio.Event)
+    starting: asyncio.Event | None = None
+    """Set when the start is over, whichever way it went."""
+    stopping: bool = False
 
 
 class Runner:
@@ -73,6 +78,12 @@ class Runner:
         run = self._runs.get(workload_id)
         return run.workload if run and run.ran_seconds is None else None
 
+    async def once_started(self, workload_id: str) -> Workload | None:
+        """As `running`, after any start that is under way. Callers resume in the order in which they came."""
+        if (run := self._runs.get(workload_id)) and run.starting:
+            await run.starting.wait()
+        return self.running(workload_id)
+
     async def recover(self) -> None:
         with suppress(FileNotFoundError, msgspec.DecodeError):
             self._ages = msgspec.json.decode(self._ages_file.read_bytes(), type=dict[str, float])
@@ -85,7 +96,7 @@ class Runner:
         if spec.id in self._runs:
             self._report(self._runs[spec.id])
         elif spec.id not in self._settled_at:
-            run = self._runs[spec.id] = _Run(spec.id)
+            run = self._runs[spec.id] = _Run(spec.id, starting=asyncio.Event())
             self._tasks.create_task(self._start(run, spec))
 
     def stop(self, task: StopWorkload) -> None:
@@ -94,8 +105,15 @@ class Runner:
         )
         run.grace_seconds = task.grace_seconds
         run.stop_asked.set()
+        run.new_orders.set()
         if run.end and run.end.leftover is None:
             self._report(run)
+
+    def set_limit(self, workload: Workload, max_seconds: int | None) -> None:
+        """Too late once the command has been told to stop. Raises OSError."""
+        if not (run := self._runs[workload.id]).stopping:
+            workload.set_limit(max_seconds)
+            run.new_orders.set()
 
     def stored(self, workload_id: str, end: int) -> None:
         if (run := self._runs.get(workload_id)) and run.shipper:
@@ -142,6 +160,8 @@ class Runner:
                 reason=failure.reason,
             )
         self._report(run)
+        if run.starting:
+            run.starting.set()
         if run.workload:
             await self._follow(run, run.workload)
 
@@ -167,11 +187,21 @@ class Runner:
 
     async def _stop_when_due(self, run: _Run, workload: Workload) -> None:
         """The node keeps the time limit itself, so that it holds while the server is away."""
-        limit = workload.max_seconds
         with suppress(TimeoutError):
-            async with asyncio.timeout(limit and limit - workload.age_seconds()):
-                await run.stop_asked.wait()
-        await _persistently(lambda: workload.stop(run.grace_seconds))
+            while not run.stop_asked.is_set():
+                run.new_orders.clear()
+                limit = workload.max_seconds
+                async with asyncio.timeout(limit and limit - workload.age_seconds()):
+                    await run.new_orders.wait()
+        run.stopping = True
+        while True:
+            await first_to_end(
+                _persistently(lambda: workload.stop(run.grace_seconds)),
+                _until_hurried(run, time.monotonic(), run.grace_seconds),
+            )
+            if not run.new_orders.is_set():
+                return
+            run.new_orders.clear()
 
     def _outcome(self, workload: Workload, exit: Exit) -> Ended:
         ran_seconds = self._ages.get(workload.id, 0) if exit.ran_seconds is None else exit.ran_seconds
@@ -183,7 +213,7 @@ class Runner:
             )
         elif exit.out_of_memory:
             why = ("out_of_memory", "It ran out of memory. Use less, or ask for a larger allocation.")
-        elif workload.max_seconds and ran_seconds >= workload.max_seconds - 0.01:
+        elif workload.max_seconds is not None and ran_seconds >= workload.max_seconds - 0.01:
             why = ("duration_reached", "Its time was up.")
         return Ended(
             workload_id=workload.id,
@@ -208,6 +238,13 @@ class Runner:
                     await asyncio.to_thread(write_private, self._ages_file, msgspec.json.encode(ages))
             cutoff = time.monotonic() - _REMEMBER_SECONDS
             self._settled_at = {key: at for key, at in self._settled_at.items() if at > cutoff}
+
+
+async def _until_hurried(run: _Run, since: float, grace_seconds: float) -> None:
+    """Until a later stop leaves less time than the one under way. A repeat of the same stop never does."""
+    while time.monotonic() + run.grace_seconds >= since + grace_seconds:
+        run.new_orders.clear()
+        await run.new_orders.wait()
 
 
 async def _persistently(step: Callable[[], Awaitable[T]]) -> T:

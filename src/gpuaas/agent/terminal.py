@@ -25,6 +25,7 @@ _READ_BYTES = 64 * 1024
 _UNWATCHED_BYTES_PER_SECOND = 4 * 1024 * 1024
 _LAST_WORDS_SECONDS = 0.1
 _GOODBYE_SECONDS = 60
+_ANNOUNCED_CHARACTERS = 2000
 
 
 class Terminal:
@@ -55,6 +56,11 @@ class Terminal:
     def close(self, reason_code: str, exit_code: int | None = None) -> None:
         if self.is_open:
             self._ending.set_result(closed(reason_code, exit_code))
+
+    def announce(self, message: str) -> None:
+        """Plain text on a line of its own. The shell sees nothing of it."""
+        text = "".join(each if each.isprintable() else " " for each in message[:_ANNOUNCED_CHARACTERS])
+        self._display(f"\r\n{text}\r\n".encode())
 
     async def run(self) -> SessionClosed:
         """Until it ends. It only hangs up, as a dropped line does, so what ignores SIGHUP lives on."""
@@ -88,15 +94,18 @@ class Terminal:
             except OSError:
                 break
             last_words_bytes -= len(data) if exited else 0
-            self._recorder.output(data)
-            self._scrollback += data
-            del self._scrollback[:-SCROLLBACK_BYTES]
-            self._end += len(data)
-            self._news.set()
+            self._display(data)
             await asyncio.sleep(0 if self.attached else len(data) / _UNWATCHED_BYTES_PER_SECOND)
         await self._until_shown()
         await asyncio.wait([exit_code], timeout=1)
         self.close("exited", exit_code.result() if exit_code.done() else None)
+
+    def _display(self, data: bytes) -> None:
+        self._recorder.output(data)
+        self._scrollback += data
+        del self._scrollback[:-SCROLLBACK_BYTES]
+        self._end += len(data)
+        self._news.set()
 
     async def _until_shown(self) -> None:
         while self.attached and self._sent < self._end:

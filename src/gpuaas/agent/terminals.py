@@ -69,6 +69,11 @@ class Terminals:
         elif task.terminal_id not in self._spools:
             self._send(Recorded(terminal_id=task.terminal_id, reason_code=task.reason_code))
 
+    def announce(self, workload_id: str, message: str) -> None:
+        for terminal in self._open.values():
+            if terminal.workload_id == workload_id and terminal.is_open:
+                terminal.announce(message)
+
     def stored(self, receipt: RecordingStored) -> None:
         if not (spool := self._spools.get(receipt.terminal_id)):
             return

@@ -137,6 +137,12 @@ class TaskRefused(Struct, frozen=True, kw_only=True, tag="task_refused"):
     cause: str
 
 
+class TaskDone(Struct, frozen=True, kw_only=True, tag="task_done"):
+    """Settles a task that no report would."""
+
+    task_id: Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
 class SignedTask(Struct, frozen=True, kw_only=True, tag="task"):
     envelope: bytes
     signature: bytes
@@ -159,5 +165,5 @@ class ServerTime(Struct, frozen=True, kw_only=True, tag="server_time"):
     now: float
 
 
-NodeMessage = Heartbeat | Hardware | Started | Output | Ended | Recorded | TaskRefused
+NodeMessage = Heartbeat | Hardware | Started | Output | Ended | Recorded | TaskDone | TaskRefused
 ServerMessage = SignedTask | OutputStored | RecordingStored | Settled | ServerTime

@@ -173,3 +173,14 @@ def test_a_second_driver_on_one_folder_is_refused(new_agent, root_agent):
         new_agent()
 
     assert root_agent.run("echo fine") == "fine\n"
+
+
+@pytest.mark.parametrize("limit", [900, None])
+def test_a_replaced_time_limit_outlives_the_agent(new_agent, limit):
+    first = new_agent()
+    workload = first.start(None, max_seconds=60)
+    workload.ask("set_limit", 30)
+    workload.ask("set_limit", limit)
+    first.kill()
+
+    assert new_agent().recover()[workload.id].ask("max_seconds") == limit

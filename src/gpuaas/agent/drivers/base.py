@@ -4,6 +4,7 @@ Workloads outlive the agent, so whatever a driver needs to find one again lives 
 """
 
 import asyncio
+import signal
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class Workload(Protocol):
 
     @property
     def max_seconds(self) -> int | None:
-        """The spec's time limit. The agent enforces it."""
+        """The spec's time limit, or the last one set. The agent enforces it."""
 
     @property
     def output(self) -> Path:
@@ -67,6 +68,12 @@ class Workload(Protocol):
 
     def age_seconds(self) -> float:
         """How long ago the command started. Steps of the wall clock do not move it within one boot."""
+
+    def set_limit(self, max_seconds: int | None) -> None:
+        """Replace `max_seconds`, for later agents too. Raises OSError."""
+
+    def send_signal(self, number: signal.Signals) -> None:
+        """To the command's main process alone. Does nothing after the end, or if there is no command."""
 
     async def wait(self) -> Exit:
         """Return once the command has ended and `output` is complete. Safe to cancel and to repeat."""

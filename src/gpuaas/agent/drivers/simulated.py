@@ -1,6 +1,7 @@
 """The driver of a simulated node. It runs nothing: a command ends at once with 0, and an idle workload lasts."""
 
 import asyncio
+import signal
 import socket
 import time
 from collections.abc import Mapping, Sequence
@@ -39,6 +40,13 @@ class SimulatedWorkload:
 
     def age_seconds(self) -> float:
         return time.time() - self._record.started_at
+
+    def set_limit(self, max_seconds: int | None) -> None:
+        self.max_seconds = self._record.max_seconds = max_seconds
+        self.save()
+
+    def send_signal(self, number: signal.Signals) -> None:
+        """No command outlasts its start."""
 
     async def wait(self) -> Exit:
         if self._record.ran_seconds is None:

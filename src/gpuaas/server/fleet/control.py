@@ -23,6 +23,7 @@ from gpuaas.wire.protocol import (
     Output,
     Recorded,
     Started,
+    TaskDone,
     TaskRefused,
 )
 
@@ -88,7 +89,9 @@ class Control:
             if isinstance(news, Ended) and news.leftover is None:
                 await self._send(protocol.Settled(workload_id=news.workload_id))
 
-    async def _apply(self, message: Heartbeat | Hardware | Output | Recorded | TaskRefused) -> None:
+    async def _apply(
+        self, message: Heartbeat | Hardware | Output | Recorded | TaskDone | TaskRefused
+    ) -> None:
         db, node_id = self._db, self._node_id
         match message:
             case Heartbeat():
@@ -106,6 +109,9 @@ class Control:
                 await self._send(
                     protocol.RecordingStored(terminal_id=message.terminal_id, end=end, whole=whole)
                 )
+            case TaskDone():
+                async with db.transaction() as tx:
+                    node_tasks.done(tx, node_id, message.task_id)
             case TaskRefused():
                 log.warning("task refused", node_id=node_id, task_id=message.task_id, cause=message.cause)
 

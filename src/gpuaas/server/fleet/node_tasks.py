@@ -47,6 +47,11 @@ def settle(tx: Transaction, node_id: str, subject_id: str, kind: type[Task] | No
     )
 
 
+def done(tx: Transaction, node_id: str, task_id: int) -> None:
+    """A task that replaced this one has another id, and stays."""
+    tx.write("DELETE FROM node_tasks WHERE node_id = $1 AND id = $2", node_id, task_id)
+
+
 async def park(tx: Transaction, node_id: str, stream_id: str, address: str) -> bool:
     """Note where the node's stream waits. False if the node was asked for no such stream."""
     tx.write("SET LOCAL synchronous_commit = off")

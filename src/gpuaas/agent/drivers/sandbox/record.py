@@ -8,6 +8,7 @@ It is only appended to, one `key value` line at a time, so no crash leaves it ha
     child-pid bubblewrap, in JSON: the pid of the sandbox's init
     started   the shell inside, just before it becomes the command: the uptime
     failed    that shell, if it could not: 126 or 127
+    limit     the agent, each time that the claim's time limit is replaced
     ended     the supervisor: the exit code and the uptime
     exit      the agent, once it has seen the end
 """
@@ -52,6 +53,11 @@ class Claim(Struct, frozen=True, kw_only=True):
     uptime_offset: float
     """What the supervisor's /proc/uptime lacks. In an LXC container it counts from the container's start."""
     keep_home: bool = False
+    has_command: bool = True
+
+
+class Limit(Struct, frozen=True):
+    max_seconds: int | None
 
 
 @dataclass(frozen=True)
@@ -62,12 +68,13 @@ class Record:
     init_pid: int | None
     started_at: float | None
     failed: int | None
+    limit: Limit | None
     ended: tuple[int, float] | None
     exit: Exit | None
     forgotten: bool
 
 
-def append(folder: Path, key: str, value: CellEntry | Claim | Exit | bool) -> None:
+def append(folder: Path, key: str, value: CellEntry | Claim | Limit | Exit | bool) -> None:
     files.append(f"{folder}/record", key.encode() + b" " + msgspec.json.encode(value) + b"\n")
 
 
@@ -86,6 +93,7 @@ def read(folder: Path) -> Record:
         init_pid=int(init[1]) if init else None,
         started_at=_decode(lines.get(b"started"), float),
         failed=_decode(lines.get(b"failed"), int),
+        limit=_decode(lines.get(b"limit"), Limit),
         ended=_decode(lines.get(b"ended"), tuple[int, float]),
         exit=_decode(lines.get(b"exit"), Exit),
         forgotten=b"forgotten" in lines,

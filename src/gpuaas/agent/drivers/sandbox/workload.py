@@ -35,6 +35,7 @@ class Sandbox:
         assert facts.cell and facts.claim
         self._folder = folder
         self._claim = facts.claim
+        self.max_seconds = (facts.limit or facts.claim).max_seconds
         self._networks = networks
         self._forgotten = forgotten
         self._exit = facts.exit
@@ -57,10 +58,6 @@ class Sandbox:
         return self._claim.workload_id
 
     @property
-    def max_seconds(self) -> int | None:
-        return self._claim.max_seconds
-
-    @property
     def output(self) -> Path:
         return self._folder / "output"
 
@@ -68,6 +65,15 @@ class Sandbox:
         if self._this_boot and self._started_at is not None:
             return uptime() - self._started_at
         return max(0, time.time() - self._claim.unix_time)
+
+    def set_limit(self, max_seconds: int | None) -> None:
+        record.append(self._folder, "limit", record.Limit(max_seconds))
+        self.max_seconds = max_seconds
+
+    def send_signal(self, number: signal.Signals) -> None:
+        # What keeps a sandbox without a command alive would die of it.
+        if self._claim.has_command and self.init and (command := _command(self.init)):
+            command.send(number)
 
     async def wait(self) -> Exit:
         if self._exit is None:
