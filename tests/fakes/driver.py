@@ -11,6 +11,9 @@ class ScriptedWorkload:
         self.spec, self.gpus = spec, gpus
         self.output = driver.folder / spec.id
         self.output.touch()
+        self.gpu_ids = spec.gpu_ids
+        self.busy = False
+        self._touched_at = 0
         self.exit = None
         self.cleaned = False
         self.home_kept = False
@@ -35,6 +38,15 @@ class ScriptedWorkload:
 
     def age_seconds(self):
         return (self._driver.clock.now() - self._started_at).total_seconds()
+
+    def touch(self):
+        """Use the CPU for a moment. While `busy` is set, it never stops."""
+        self._touched_at = self.age_seconds()
+
+    def cpu_idle_seconds(self):
+        if self.busy:
+            self.touch()
+        return self.age_seconds() - self._touched_at
 
     def set_limit(self, max_seconds):
         self.max_seconds = max_seconds

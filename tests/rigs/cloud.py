@@ -116,7 +116,13 @@ class Api:
 
 def gpus(count, prefix="GPU"):
     return [
-        Gpu(id=f"{prefix}-{n}", vendor="nvidia", numa_node=n * 2 // count, device_files=[f"/dev/nvidia{n}"])
+        Gpu(
+            id=f"{prefix}-{n}",
+            vendor="nvidia",
+            numa_node=n * 2 // count,
+            device_files=[f"/dev/nvidia{n}"],
+            utilization_percent=0,
+        )
         for n in range(count)
     ]
 

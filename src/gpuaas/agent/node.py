@@ -15,6 +15,7 @@ from websockets.asyncio.client import ClientConnection
 
 from gpuaas import __version__
 from gpuaas.agent import identity, orders
+from gpuaas.agent.activity import Activity
 from gpuaas.agent.drivers.base import Driver
 from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
 from gpuaas.agent.runner import Runner
@@ -67,11 +68,14 @@ class Agent:
             async with asyncio.TaskGroup() as tasks:
                 runner = Runner(self._driver, self._gpus, self._send, tasks, self._state_dir)
                 self._terminals = Terminals(self._state_dir / "terminals", self._send, tasks)
-                self._streams = Streams(runner, self._terminals, tasks)
+                self._activity = Activity(runner.all_running)
+                self._streams = Streams(runner, self._terminals, self._activity, tasks)
                 self._warnings = Warnings(self._state_dir / "warnings.json", self._terminals)
                 self._tasks = tasks
                 tasks.create_task(self._watch_hardware())
                 await runner.recover()
+                for workload in runner.all_running():
+                    self._activity.touch(workload)
                 await self._stay_connected(runner)
         except* Problem as problems:
             raise problems.exceptions[0] from None
@@ -94,6 +98,7 @@ class Agent:
             probed = self._probed.is_set()
             self._probed.clear()
             inventory = await self._scan()
+            self._activity.scanned(inventory)
             gpus = [replace(gpu, utilization_percent=None) for gpu in inventory.gpus]
             hardware = Hardware(
                 inventory=replace(inventory, gpus=gpus),
@@ -167,7 +172,13 @@ class Agent:
 
     async def _beat(self, welcome: Welcome, runner: Runner) -> None:
         for generation in itertools.count(1):
-            self._send(Heartbeat(generation=generation, workload_ids=runner.workload_ids))
+            self._send(
+                Heartbeat(
+                    generation=generation,
+                    workload_ids=runner.workload_ids,
+                    idle_seconds=self._activity.idle_seconds(),
+                )
+            )
             await asyncio.sleep(welcome.heartbeat_seconds)
 
     async def _renew_when_due(self, look_every_seconds: float) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from websockets.asyncio.client import ClientConnection
 
+from gpuaas.agent.activity import Traffic
 from gpuaas.agent.answers import Declined, accept, entering
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.wire.lifetimes import first_to_end
@@ -14,7 +15,7 @@ from gpuaas.wire.streams import CHUNK_BYTES, END
 _CONNECT_SECONDS = 10
 
 
-async def serve(stream: ClientConnection, workload: Workload, port: int) -> None:
+async def serve(stream: ClientConnection, workload: Workload, port: int, traffic: Traffic) -> None:
     with entering():
         first = await workload.new_socket(socket.AF_INET)
     try:
@@ -29,10 +30,10 @@ async def serve(stream: ClientConnection, workload: Workload, port: int) -> None
             ) from None
     with inside:
         await accept(stream)
-        await splice(stream, inside)
+        await splice(stream, inside, traffic)
 
 
-async def splice(stream: ClientConnection, inside: socket.socket) -> None:
+async def splice(stream: ClientConnection, inside: socket.socket, traffic: Traffic) -> None:
     """Until the stream closes. Neither side is read faster than the other takes it."""
     loop = asyncio.get_running_loop()
     inside.setblocking(False)
@@ -40,6 +41,7 @@ async def splice(stream: ClientConnection, inside: socket.socket) -> None:
     async def outward() -> None:
         with suppress(ConnectionError):
             while data := await loop.sock_recv(inside, CHUNK_BYTES):
+                traffic.count(len(data))
                 await stream.send(data)
                 # Neither call above need wait, and one busy stream must not hold up the agent.
                 await asyncio.sleep(0)
@@ -49,6 +51,7 @@ async def splice(stream: ClientConnection, inside: socket.socket) -> None:
     async def inward() -> None:
         while True:
             data = await stream.recv(decode=False)
+            traffic.count(len(data))
             # What it said before it stopped listening is still to be passed on.
             with suppress(OSError):
                 if data:

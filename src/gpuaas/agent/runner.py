@@ -78,6 +78,9 @@ class Runner:
         run = self._runs.get(workload_id)
         return run.workload if run and run.ran_seconds is None else None
 
+    def all_running(self) -> list[Workload]:
+        return list(filter(None, map(self.running, self._runs)))
+
     async def once_started(self, workload_id: str) -> Workload | None:
         """As `running`, after any start that is under way. Callers resume in the order in which they came."""
         if (run := self._runs.get(workload_id)) and run.starting:

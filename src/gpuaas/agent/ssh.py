@@ -8,6 +8,7 @@ from contextlib import suppress
 from websockets.asyncio.client import ClientConnection
 
 from gpuaas.agent import login, ports
+from gpuaas.agent.activity import Traffic
 from gpuaas.agent.answers import Declined, accept, entering
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.wire.lifetimes import first_to_end
@@ -50,7 +51,7 @@ trap '/bin/rm -rf "$folder"' EXIT
 """
 
 
-async def serve(stream: ClientConnection, workload: Workload, request: OpenSsh) -> None:
+async def serve(stream: ClientConnection, workload: Workload, request: OpenSsh, traffic: Traffic) -> None:
     env = {
         "GPUAAS_HOST_KEY": request.host_key,
         "GPUAAS_HOST_CERTIFICATE": request.host_certificate,
@@ -66,7 +67,7 @@ async def serve(stream: ClientConnection, workload: Workload, request: OpenSsh) 
         greeting = await _greeting(inside, log)
         await accept(stream)
         await stream.send(greeting)
-        await first_to_end(ports.splice(stream, inside), _tell_key(stream, log))
+        await first_to_end(ports.splice(stream, inside, traffic), _tell_key(stream, log))
 
 
 async def _greeting(inside: socket.socket, log: socket.socket) -> bytes:

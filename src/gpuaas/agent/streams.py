@@ -10,6 +10,7 @@ from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
 from gpuaas.agent import identity, ports, ssh, stored_files
+from gpuaas.agent.activity import Activity
 from gpuaas.agent.answers import Declined
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.agent.runner import Runner
@@ -23,9 +24,12 @@ _GO_SECONDS = 30
 
 
 class Streams:
-    def __init__(self, runner: Runner, terminals: Terminals, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self, runner: Runner, terminals: Terminals, activity: Activity, tasks: asyncio.TaskGroup
+    ) -> None:
         self._runner = runner
         self._terminals = terminals
+        self._activity = activity
         self._tasks = tasks
 
     def open(self, task: OpenStream, server: str, tls: ssl.SSLContext, ping_seconds: float) -> None:
@@ -38,13 +42,16 @@ class Streams:
             case SendFolder():
                 await self._runner.incoming.receive(stream, request.workload_id)
             case OpenPort():
-                await ports.serve(stream, self._running(request.workload_id), request.port)
+                workload = self._running(request.workload_id)
+                await ports.serve(stream, workload, request.port, self._activity.connected(workload))
             case OpenTerminal():
-                await self._terminals.open(stream, self._running(request.workload_id), request)
+                workload = self._running(request.workload_id)
+                await self._terminals.open(stream, workload, request, self._activity.connected(workload))
             case ResumeTerminal():
                 await self._terminals.resume(stream, request)
             case OpenSsh():
-                await ssh.serve(stream, self._running(request.workload_id), request)
+                workload = self._running(request.workload_id)
+                await ssh.serve(stream, workload, request, self._activity.connected(workload))
 
     def _running(self, workload_id: str) -> Workload:
         if workload := self._runner.running(workload_id):

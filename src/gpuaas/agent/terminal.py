@@ -13,6 +13,7 @@ import msgspec
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
+from gpuaas.agent.activity import Traffic
 from gpuaas.agent.answers import accept
 from gpuaas.agent.drivers.base import Visitor
 from gpuaas.agent.recorder import Recorder
@@ -29,11 +30,11 @@ _ANNOUNCED_CHARACTERS = 2000
 
 
 class Terminal:
-    def __init__(self, request: OpenTerminal, shell: Visitor, recorder: Recorder) -> None:
+    def __init__(self, request: OpenTerminal, shell: Visitor, recorder: Recorder, traffic: Traffic) -> None:
         self.id, self.workload_id = request.terminal_id, request.workload_id
         self._recording = request.record
         self._expires_at = time.monotonic() + request.ttl_seconds
-        self._shell, self._recorder = shell, recorder
+        self._shell, self._recorder, self._traffic = shell, recorder, traffic
         self._size = (request.cols, request.rows)
         self._loop = asyncio.get_running_loop()
         self._scrollback = bytearray()
@@ -95,6 +96,8 @@ class Terminal:
                 break
             last_words_bytes -= len(data) if exited else 0
             self._display(data)
+            if self.attached:
+                self._traffic.count(len(data))
             await asyncio.sleep(0 if self.attached else len(data) / _UNWATCHED_BYTES_PER_SECOND)
         await self._until_shown()
         await asyncio.wait([exit_code], timeout=1)
@@ -187,6 +190,7 @@ class Terminal:
     async def _listen(self, stream: ClientConnection) -> None:
         async for frame in stream:
             if isinstance(frame, bytes):
+                self._traffic.touch()
                 await self._type(memoryview(frame))
             else:
                 size = msgspec.json.decode(frame, type=Resize)

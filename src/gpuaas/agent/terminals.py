@@ -9,6 +9,7 @@ from pathlib import Path
 from websockets.asyncio.client import ClientConnection
 
 from gpuaas.agent import login
+from gpuaas.agent.activity import Traffic
 from gpuaas.agent.answers import Declined, entering
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.agent.recorder import Recorder
@@ -40,7 +41,9 @@ class Terminals:
         for file in folder.glob("*.cast"):
             tasks.create_task(self._follow(self._spool(file.stem), None, None))
 
-    async def open(self, stream: ClientConnection, workload: Workload, request: OpenTerminal) -> None:
+    async def open(
+        self, stream: ClientConnection, workload: Workload, request: OpenTerminal, traffic: Traffic
+    ) -> None:
         with entering():
             self._folder.mkdir(mode=0o700, exist_ok=True)
             file = self._folder / f"{request.terminal_id}.cast"
@@ -53,7 +56,7 @@ class Terminals:
                 recorder.close()
                 file.unlink()
                 raise
-        terminal = self._open[request.terminal_id] = Terminal(request, shell, recorder)
+        terminal = self._open[request.terminal_id] = Terminal(request, shell, recorder, traffic)
         self._tasks.create_task(self._follow(self._spool(terminal.id), terminal, recorder))
         await terminal.attach(stream, 0, None, resumed=False)
 

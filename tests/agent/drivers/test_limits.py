@@ -8,7 +8,7 @@ import pytest
 
 from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.agent.drivers.sandbox import cgroups, open_sandbox_driver
-from tests.agent.drivers.rig import cgroups_of, make_spec, processes_in
+from tests.agent.drivers.rig import cgroups_of, make_spec, processes_in, until
 from tests.rigs.components import require, require_programs, require_root
 
 HOLD_100_MB = "head -c 100000000 /dev/zero | tail -c 100000000 >/dev/null"
@@ -133,3 +133,17 @@ async def test_a_node_whose_cgroups_cannot_be_entered_says_that_it_has_no_limits
 
     limits = [fence for fence in unlimited.fences if fence.name.endswith("_limit")]
     assert len(limits) == 3 and all(not fence.enforced and "/closed" in fence.detail for fence in limits)
+
+
+async def test_a_workload_that_computes_is_busy_and_one_that_waits_is_idle(driver):
+    waiting, working, visited = [
+        await driver.start(make_spec(command), []) for command in (None, "while :; do :; done", None)
+    ]
+    visitor = await visited.enter("while :; do :; done", {})
+    for fd in (visitor.fd, visitor.errors_fd):
+        os.close(fd)
+
+    until(lambda: waiting.cpu_idle_seconds() > 0.1)
+    # The first time may be the start's own work.
+    for busy in (working, visited) * 2:
+        until(lambda busy=busy: busy.cpu_idle_seconds() == 0)

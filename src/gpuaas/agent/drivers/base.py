@@ -59,6 +59,10 @@ class Workload(Protocol):
         """The spec's time limit, or the last one set. The agent enforces it."""
 
     @property
+    def gpu_ids(self) -> Sequence[str] | None:
+        """The spec's. None if the agent that started it did not note them."""
+
+    @property
     def output(self) -> Path:
         """An append-only file of the command's stdout and stderr. The agent punches holes in its head."""
 
@@ -68,6 +72,9 @@ class Workload(Protocol):
 
     def age_seconds(self) -> float:
         """How long ago the command started. Steps of the wall clock do not move it within one boot."""
+
+    def cpu_idle_seconds(self) -> float | None:
+        """How long it has left the CPU alone, to the precision with which this is asked. None if unknown."""
 
     def set_limit(self, max_seconds: int | None) -> None:
         """Replace `max_seconds`, for later agents too. Raises OSError."""

@@ -24,6 +24,7 @@ class _Record(msgspec.Struct):
 
 class SimulatedWorkload:
     home_kept = False
+    gpu_ids: Sequence[str] = ()
 
     def __init__(self, file: Path, record: _Record) -> None:
         self.id = file.stem
@@ -40,6 +41,9 @@ class SimulatedWorkload:
 
     def age_seconds(self) -> float:
         return time.time() - self._record.started_at
+
+    def cpu_idle_seconds(self) -> float:
+        return self.age_seconds()
 
     def set_limit(self, max_seconds: int | None) -> None:
         self.max_seconds = self._record.max_seconds = max_seconds

@@ -172,6 +172,7 @@ def open_gate(
         unix_time=time.time(),
         uptime_offset=offset if abs(offset) > 1 else 0,
         keep_home=spec.keep_home,
+        gpu_ids=spec.gpu_ids,
         has_command=spec.command is not None,
     )
     record.append(folder, "claim", claim)

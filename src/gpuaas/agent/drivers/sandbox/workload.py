@@ -13,7 +13,7 @@ import msgspec
 import psutil
 
 from gpuaas.agent.drivers.base import CleanupFailed, Exit, Visitor
-from gpuaas.agent.drivers.sandbox import cell, cgroups, homes, record, removal, seccomp
+from gpuaas.agent.drivers.sandbox import cell, cgroups, cpu_use, homes, record, removal, seccomp
 from gpuaas.agent.drivers.sandbox.doorman import Doorman
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
@@ -36,6 +36,8 @@ class Sandbox:
         self._folder = folder
         self._claim = facts.claim
         self.max_seconds = (facts.limit or facts.claim).max_seconds
+        self.gpu_ids = facts.claim.gpu_ids
+        self._cpu_use = cpu_use.CpuUse()
         self._networks = networks
         self._forgotten = forgotten
         self._exit = facts.exit
@@ -65,6 +67,13 @@ class Sandbox:
         if self._this_boot and self._started_at is not None:
             return uptime() - self._started_at
         return max(0, time.time() - self._claim.unix_time)
+
+    def cpu_idle_seconds(self) -> float | None:
+        with contextlib.suppress(OSError):
+            if self.init and self.init.running():
+                used_seconds = cpu_use.used_seconds(self._cgroups, self.init)
+                return self._cpu_use.idle_seconds(self.age_seconds(), used_seconds)
+        return None
 
     def set_limit(self, max_seconds: int | None) -> None:
         record.append(self._folder, "limit", record.Limit(max_seconds))
