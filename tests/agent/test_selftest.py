@@ -46,7 +46,9 @@ async def test_a_sound_node_passes_every_check(gpus):
     checks = await selftest([*gpus, amd, Gpu(id="fake-0", vendor="fake")])
 
     assert [check for check in checks if check.result != "passed"] == []
-    assert {"files", "memory_limit", "network", "gpu GPU-1 tool", "gpu amd tool"} <= named(checks, "passed")
+    assert {"files", "memory_limit", "network", "group_network", "gpu GPU-1 tool", "gpu amd tool"} <= named(
+        checks, "passed"
+    )
 
 
 async def test_broken_fences_fail_and_missing_ones_are_unavailable(gpus, monkeypatch):
@@ -62,7 +64,7 @@ async def test_broken_fences_fail_and_missing_ones_are_unavailable(gpus, monkeyp
 
     checks = await selftest(gpus)
 
-    assert named(checks, "unavailable") == {"outbound_network"}
+    assert named(checks, "unavailable") == {"outbound_network", "group_network"}
     assert named(checks, "passed") <= {"sandbox", "user", "system_calls", "cpu_limit"}
     assert {"files", "network", "memory_limit", "process_limit", "gpu GPU-0 tool"} <= named(checks, "failed")
 

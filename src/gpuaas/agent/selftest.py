@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Literal
 
 from gpuaas.agent.drivers.base import CleanupFailed, Driver, Exit, StartFailed
-from gpuaas.agent.drivers.sandbox import cgroups, firewall, open_sandbox_driver
+from gpuaas.agent.drivers.sandbox import cgroups, firewall, group, open_sandbox_driver
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.problem import Problem
-from gpuaas.wire.workloads import WorkloadSpec
+from gpuaas.wire.workloads import GroupNetwork, WorkloadSpec
 
 _TIMEOUT_SECONDS = 60
 _NOT_INSTALLED = 127
@@ -40,10 +40,10 @@ class _Unavailable(Exception):
     pass
 
 
-async def selftest(gpus: Sequence[Gpu]) -> list[Check]:
+async def selftest(gpus: Sequence[Gpu], group_address: str | None = None) -> list[Check]:
     with tempfile.TemporaryDirectory(prefix="gpuaas-selftest-") as folder:
         try:
-            driver = await open_sandbox_driver(Path(folder, "sandboxes"))
+            driver = await open_sandbox_driver(Path(folder, "sandboxes"), group_address=group_address)
         except Problem as problem:
             return [Check("sandbox", "failed", str(problem))]
         try:
@@ -55,6 +55,7 @@ async def selftest(gpus: Sequence[Gpu]) -> list[Check]:
                     checks.append(await _check(fence.name, _devices(driver, None, gpus)))
                 else:
                     checks.append(await _check(fence.name, _FENCES[fence.name](driver)))
+            checks.append(await _check("group_network", _group_network(driver, driver.no_groups)))
             for gpu in gpus:
                 checks.append(await _check(f"gpu {gpu.id} devices", _devices(driver, gpu, gpus)))
                 if gpu.vendor != "fake":
@@ -80,6 +81,7 @@ async def _shell(
     gpus: Sequence[Gpu] = (),
     cpu_millis: int = 1000,
     memory_mib: int = 1024,
+    net: GroupNetwork | None = None,
 ) -> tuple[Exit, str]:
     spec = WorkloadSpec(
         id=str(uuid.uuid4()),
@@ -89,6 +91,7 @@ async def _shell(
         gpu_ids=[gpu.id for gpu in gpus],
         cpu_millis=cpu_millis,
         memory_mib=memory_mib,
+        group=net,
     )
     workload = await driver.start(spec, gpus)
     try:
@@ -242,6 +245,22 @@ async def _vendor_tool(driver: Driver, gpu: Gpu) -> str:
     if outcome.code != 0 or not right:
         raise _Failed(f"`{tool}` should list this GPU alone. It exited with {outcome.code}: {output[-500:]}")
     return f"`{tool}` lists this GPU and no other."
+
+
+async def _group_network(driver: Driver, obstacle: str | None) -> str:
+    if driver.group_address is None:
+        raise _Unavailable(obstacle)
+    # No real group has VNI 0.
+    alone = GroupNetwork(vni=0, rank=0, node_addresses=[driver.group_address])
+    outcome, memlock = await _shell(
+        driver, 'grep -q "$1:" /proc/net/dev && ulimit -l', group.INTERFACE, net=alone
+    )
+    if outcome.code != 0:
+        raise _Failed(f"A member of a group has no {group.INTERFACE}.")
+    return (
+        f"A group of one had its interface, on {driver.group_address}. RDMA device files: "
+        f"{len(group.rdma_files())}. Lockable memory in KiB: {memlock}."
+    )
 
 
 _FENCES: dict[str, Callable[[Driver], Awaitable[str]]] = {

@@ -22,16 +22,30 @@ def sole_agent(state_dir: Path) -> AbstractContextManager[None]:
     return sole_use(state_dir, f"An agent is running on {state_dir}. Stop it first.", patience_seconds=3)
 
 
-async def serve(state_dir: Path, server: str | None, fake_gpus: int, hidden: Sequence[Path]) -> None:
+async def serve(
+    state_dir: Path,
+    server: str | None,
+    fake_gpus: int,
+    hidden: Sequence[Path],
+    group_address: str | None = None,
+) -> None:
     me = identity.load(state_dir)
     if server:
         me = msgspec.structs.replace(me, server=server)
     with sole_agent(state_dir):
-        driver = await open_sandbox_driver(state_dir / "sandboxes", store=Store(state_dir), hidden=hidden)
+        driver = await open_sandbox_driver(
+            state_dir / "sandboxes",
+            store=Store(state_dir),
+            hidden=hidden,
+            group_address=group_address,
+            server=me.server,
+        )
         try:
             for fence in driver.fences:
                 if not fence.enforced:
                     log.warning("fence missing", fence=fence.name, detail=fence.detail)
+            if driver.no_groups:
+                log.info("this node cannot join groups", detail=driver.no_groups)
             await Agent(state_dir, me, driver, Discovery(state_dir, fake_gpus=fake_gpus).scan).run()
         finally:
             await driver.close()

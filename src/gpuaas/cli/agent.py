@@ -22,6 +22,15 @@ StateDir = Annotated[
     ),
 ]
 FakeGpus = Annotated[int, typer.Option(min=0, max=64, help="Pretend GPUs, in place of the real ones.")]
+GroupAddress = Annotated[
+    str | None,
+    typer.Option(
+        metavar="IPV4",
+        envvar="GPUAAS_AGENT_GROUP_ADDRESS",
+        help="Where the other nodes of a group reach this one. [default: the address on its route to the "
+        "server, else on its default route]",
+    ),
+]
 Report = Path | None
 
 
@@ -63,6 +72,7 @@ def run(
     hide: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="Keep a folder from sandboxes. Can be repeated.")
     ] = None,
+    group_address: GroupAddress = None,
     log_file: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: stderr]")] = None,
 ) -> None:
     """Serve the cloud that this node has joined. Workloads go on when it stops."""
@@ -71,7 +81,7 @@ def run(
     from gpuaas.wire.lifetimes import run_until_signalled
 
     logs.configure("info", log_file)
-    run_until_signalled(service.serve(_state_dir(state_dir), server, fake_gpus, hide or []))
+    run_until_signalled(service.serve(_state_dir(state_dir), server, fake_gpus, hide or [], group_address))
 
 
 @app.command()
@@ -136,14 +146,16 @@ def inspect(
 
 
 @app.command()
-def selftest(fake_gpus: FakeGpus = 0, output: Output = Format.TABLE) -> None:
+def selftest(
+    fake_gpus: FakeGpus = 0, group_address: GroupAddress = None, output: Output = Format.TABLE
+) -> None:
     """Start workloads, and check what they can see. Needs no server."""
     from gpuaas.agent.discovery import Discovery
     from gpuaas.agent.selftest import Check, selftest
 
     machine = asyncio.run(Discovery(_state_dir(None), fake_gpus=fake_gpus).scan())
     checks = [Check(f"{vendor} discovery", "failed", cause) for vendor, cause in machine.stale.items()]
-    checks += asyncio.run(selftest(machine.gpus))
+    checks += asyncio.run(selftest(machine.gpus, group_address))
     show_all(checks, output, columns("name", "result", "detail"))
     if failed := [check.name for check in checks if check.result == "failed"]:
         raise Problem(f"These checks failed: {', '.join(failed)}.")

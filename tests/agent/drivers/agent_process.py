@@ -57,6 +57,8 @@ async def answer(driver, workloads, verb, workload_id, arguments):
         case "recover":
             workloads |= {workload.id: workload for workload in await driver.recover()}
             return {workload.id: str(workload.output) for workload in await driver.recover()}
+        case "groups":
+            return [driver.group_address, driver.no_groups]
         case "visit":
             visitor = await workloads[workload_id].enter(arguments[0], {}, arguments[1])
             return [await asyncio.to_thread(said, visitor), await visitor.exit_code]

@@ -173,11 +173,12 @@ def open_gate(
         uptime_offset=offset if abs(offset) > 1 else 0,
         keep_home=spec.keep_home,
         gpu_ids=spec.gpu_ids,
+        in_group=spec.group is not None,
         has_command=spec.command is not None,
     )
     record.append(folder, "claim", claim)
     option = f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"
-    cell.gate.send(f"{option}\n".encode(), socket.MSG_NOSIGNAL)
+    cell.gate.send(f"{option} {'memlock' if spec.group else ''}\n".encode(), socket.MSG_NOSIGNAL)
     cell.gate.close()
 
 
@@ -185,7 +186,10 @@ async def discard(cell: Cell, networks: Networks) -> None:
     """Undo a cell whose command did not run."""
     cell.gate.close()
     networks.release(cell.folder.name)
-    await demolish(cell.folder, cell.supervisor)
+    try:
+        await networks.groups.leave(cell.folder.name)
+    finally:
+        await demolish(cell.folder, cell.supervisor)
 
 
 async def demolish(folder: Path, parent: Process | None) -> None:

@@ -17,6 +17,7 @@ import ctypes
 import fcntl
 import json
 import os
+import resource
 import select
 import signal
 import socket
@@ -64,6 +65,13 @@ def _user_namespaces(init: int) -> list[int]:
         namespace = fcntl.ioctl(namespace, _NS_GET_PARENT)
     os.close(namespace)
     return found[::-1]
+
+
+def _raise_memlock() -> None:
+    """Without CAP_SYS_RESOURCE, only as far as the hard limit."""
+    for limit in (resource.getrlimit(resource.RLIMIT_MEMLOCK)[1], resource.RLIM_INFINITY):
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))
 
 
 def _become(identity: dict[str, Any] | None, seccomp: str) -> None:
@@ -198,6 +206,8 @@ def _main() -> None:
         setup = json.loads(agent.recv(256 * 1024))
         sys.meta_path.clear()
         try:
+            if setup["memlock"]:
+                _raise_memlock()
             _join(setup["init"], setup["cgroups"])
             _become(setup["identity"], setup["seccomp"])
         except OSError as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import structlog
 
-from gpuaas.agent.drivers.base import CleanupFailed, Driver, StartFailed, Workload
+from gpuaas.agent.drivers.base import CleanupFailed, StartFailed, Workload
 from gpuaas.agent.drivers.sandbox import (
     accounts,
     cell,
@@ -17,9 +17,12 @@ from gpuaas.agent.drivers.sandbox import (
     devices,
     fences,
     files,
+    group,
+    group_links,
     launch,
     mounts,
     record,
+    underlay,
 )
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
@@ -30,7 +33,7 @@ from gpuaas.agent.drivers.sandbox.workload import Sandbox
 from gpuaas.agent.store import Store
 from gpuaas.wire.hardware import Fence, Gpu
 from gpuaas.wire.problem import Problem
-from gpuaas.wire.workloads import WorkloadSpec
+from gpuaas.wire.workloads import GroupNetwork, WorkloadSpec
 
 log = structlog.get_logger()
 
@@ -43,11 +46,22 @@ _TRIAL = WorkloadSpec(
 
 
 async def open_sandbox_driver(
-    state_dir: Path, *, store: Store | None = None, hidden: Sequence[Path] = ()
-) -> Driver:
-    """`state_dir` is the driver's own folder. No sandbox sees it, `store`, the operator's home, or `hidden`."""
+    state_dir: Path,
+    *,
+    store: Store | None = None,
+    hidden: Sequence[Path] = (),
+    group_address: str | None = None,
+    server: str | None = None,
+) -> "SandboxDriver":
+    """`state_dir` is the driver's own folder. No sandbox sees it, `store`, the operator's home, or `hidden`.
+
+    Without a `group_address`, it takes the one from which `server` is reached.
+    """
     async with contextlib.AsyncExitStack() as resources:
         try:
+            address = (
+                underlay.checked(group_address) if group_address else await underlay.default_address(server)
+            )
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             state_dir = state_dir.resolve()
             resources.callback(os.close, _lock(state_dir))
@@ -58,6 +72,7 @@ async def open_sandbox_driver(
             driver = SandboxDriver(host, networks)
             await driver.find_workloads()
             await driver.try_out()
+            driver.try_groups(address)
         except OSError as error:
             raise Problem(f"Cannot set up sandboxes in {state_dir}: {error}") from error
         driver.resources = resources.pop_all()
@@ -65,9 +80,10 @@ async def open_sandbox_driver(
 
 
 class SandboxDriver:
-    group_address: str | None = None
-
     def __init__(self, host: Host, networks: Networks) -> None:
+        self.group_address: str | None = None
+        self.no_groups: str | None = None
+        """Why it has no `group_address`."""
         self.fences: Sequence[Fence] = ()
         self.resources = contextlib.AsyncExitStack()
         self._host = host
@@ -119,6 +135,15 @@ class SandboxDriver:
         self._pool = Pool(self._host, self._networks, size=CELLS_KEPT_READY)
         self._pool.refill()
 
+    def try_groups(self, address: str | None) -> None:
+        self.no_groups = group_links.obstacle(self._host, address)
+        self.group_address = None if self.no_groups else address
+
+    def _check_group(self, net: GroupNetwork) -> None:
+        if self.no_groups:
+            raise group.failure(self.no_groups)
+        group.check(net)
+
     async def _try_network(self, host: Host) -> None:
         no_network = None
         try:
@@ -148,22 +173,29 @@ class SandboxDriver:
             raise StartFailed("sandbox_failed", f"In a trial sandbox, `true` ended with {outcome.code}.")
 
     async def _start(self, host: Host, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Sandbox:
+        if spec.group:
+            self._check_group(spec.group)
         account = accounts.of(host, spec)
         script = launch.script(spec, gpus, account)
         fixed = accounts.fixed_ids(host, spec)
         binds = await mounts.prepare(host, spec)
         try:
-            device_files = await devices.files(gpus)
+            device_files = await devices.files(gpus) + (group.rdma_files() if spec.group else [])
             chosen = await (cell.prepare(host, self._networks, fixed) if fixed else self._pool.take())
         except OSError as error:
             raise _sandbox_failed(error) from error
         self._pool.refill()
         try:
+            if spec.group:
+                assert chosen.supervisor
+                await self._networks.groups.join(chosen.folder.name, chosen.supervisor, spec.group)
             self._networks.refresh()
             files.append(
                 f"{chosen.folder}/environment", msgspec.json.encode(launch.variables(spec, gpus, account))
             )
             cell.open_gate(chosen, host, spec, script, device_files, binds)
+        except StartFailed as error:
+            failure = error
         except OSError as error:
             failure = _sandbox_failed(error)
         else:
@@ -187,6 +219,8 @@ class SandboxDriver:
             this_boot = facts.cell.boot_id == self._host.boot_id
             if this_boot:
                 parent = facts.claim.supervisor
+                if facts.claim.in_group:
+                    self._networks.groups.adopt(folder.name, parent)
                 facts = await _settled(folder, parent)
             # A power cut may have lost the line that says so, and a second run is worse than none.
             may_have_run = facts.started_at is not None or not (this_boot or facts.ended)
@@ -194,6 +228,7 @@ class SandboxDriver:
             if may_have_run and facts.failed is None and wanted:
                 return self._remember(folder, facts)
         with _logging_leftovers(folder):
+            await self._networks.groups.leave(folder.name)
             await cell.demolish(folder, parent)
         return None
 

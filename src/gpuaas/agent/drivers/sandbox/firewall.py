@@ -1,6 +1,7 @@
 """The nftables rules inside a sandbox's network namespace. In outline:
 
-    chain output { oif lo accept; not IPv4: goto refuse; RESOLVER port 53: accept; BLOCKED: goto refuse }
+    chain output { oif lo accept; not IPv4: goto refuse; RESOLVER port 53: accept
+                   to its group, on that interface: accept; UDP to the groups' port, or BLOCKED: goto refuse }
     chain refuse { TCP: reject with tcp reset; drop }
 
 Routes would not do, because a socket that is bound to a device ignores them. The rules go straight to the
@@ -14,7 +15,7 @@ import struct
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 
-from gpuaas.agent.drivers.sandbox import netlink
+from gpuaas.agent.drivers.sandbox import group, netlink
 from gpuaas.agent.drivers.sandbox.netlink import attribute, nested
 
 # From the range set aside for benchmarks, so that it hides no real network. The helper takes .2 and .3.
@@ -24,6 +25,7 @@ SANDBOX_ADDRESS = SUBNET[100]
 
 _ALWAYS_BLOCKED = (
     SUBNET,
+    group.SUBNET,
     IPv4Network("0.0.0.0/8"),
     IPv4Network("127.0.0.0/8"),
     IPv4Network("169.254.0.0/16"),
@@ -38,7 +40,7 @@ _SUBSYSTEM, _BATCH_BEGIN, _BATCH_END = 10, 16, 17
 _NEW_TABLE, _NEW_CHAIN, _NEW_RULE, _DELETE_RULES = 0, 3, 6, 8
 _FAMILY_INET, _FAMILY_IPV4 = 1, 2
 _HOOK_OUTPUT = 3
-_META_INTERFACE, _META_FAMILY, _META_PROTOCOL = 5, 15, 16
+_META_INTERFACE, _META_INTERFACE_NAME, _META_FAMILY, _META_PROTOCOL = 5, 7, 15, 16
 _NETWORK_HEADER, _TRANSPORT_HEADER = 1, 2
 _EQUAL, _NOT_EQUAL, _AT_MOST, _AT_LEAST = 0, 1, 3, 5
 _DROP, _ACCEPT, _GOTO = 0, 1, -4
@@ -53,6 +55,8 @@ def ruleset(own: Iterable[IPv4Network]) -> bytes:
     destination = _payload(_NETWORK_HEADER, offset=16, length=4)
     port = _payload(_TRANSPORT_HEADER, offset=2, length=2)
     accept, refuse = _verdict(_ACCEPT), _verdict(_GOTO, attribute(2, "refuse"))
+    on_group = _meta(_META_INTERFACE_NAME) + _compare(_EQUAL, group.INTERFACE.encode().ljust(16, b"\0"))
+    udp = _meta(_META_PROTOCOL) + _compare(_EQUAL, bytes([socket.IPPROTO_UDP]))
     hook = nested(4, attribute(1, _HOOK_OUTPUT), attribute(2, 0))
     boundary = struct.pack("!BBH", socket.AF_UNSPEC, 0, _SUBSYSTEM)
     steps = [
@@ -64,6 +68,9 @@ def ruleset(own: Iterable[IPv4Network]) -> bytes:
         _rule("output", _meta(_META_INTERFACE), _compare(_EQUAL, _LOOPBACK_INDEX), accept),
         _rule("output", _meta(_META_FAMILY), _compare(_NOT_EQUAL, bytes([_FAMILY_IPV4])), refuse),
         _rule("output", destination, _between(RESOLVER, RESOLVER), port, _compare(_EQUAL, b"\0\x35"), accept),
+        _rule("output", on_group, destination, _between(group.SUBNET[0], group.SUBNET[-1]), accept),
+        # The helper would send it from the node's address, and another node would take it for a member's.
+        _rule("output", udp, port, _compare(_EQUAL, struct.pack("!H", group.PORT)), refuse),
         *(
             _rule("output", destination, _between(network[0], network[-1]), refuse)
             for network in collapse_addresses([*_ALWAYS_BLOCKED, *own])

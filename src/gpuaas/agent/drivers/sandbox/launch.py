@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Sequence
 
 from gpuaas.agent.drivers.base import StartFailed
+from gpuaas.agent.drivers.sandbox import group
 from gpuaas.agent.drivers.sandbox.accounts import Account
 from gpuaas.agent.drivers.sandbox.processes import HELPER_PATH
 from gpuaas.wire.hardware import Gpu
@@ -95,7 +96,11 @@ def variables(spec: WorkloadSpec, gpus: Sequence[Gpu], account: Account) -> dict
         # A workload may narrow these. Widening them gains nothing, as the device files are the fence.
         uuids = ",".join(filter(None, nvidia))
         defaults |= {"CUDA_VISIBLE_DEVICES": uuids, "NVIDIA_VISIBLE_DEVICES": uuids}
-    return defaults | spec.env | {"GPUAAS_GPU_IDS": ",".join(spec.gpu_ids)}
+    fixed = {"GPUAAS_GPU_IDS": ",".join(spec.gpu_ids)}
+    if spec.group:
+        defaults |= group.torch_defaults(spec.group, len(gpus), spec.env)
+        fixed |= group.variables(spec.group)
+    return defaults | spec.env | fixed
 
 
 def _check(command: Sequence[str], environment: dict[str, str]) -> None:

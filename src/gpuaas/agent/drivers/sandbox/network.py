@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import structlog
 
 from gpuaas.agent.drivers.sandbox import addresses, firewall
+from gpuaas.agent.drivers.sandbox.group_links import GroupLinks
 from gpuaas.agent.drivers.sandbox.namespaces import Maker
 from gpuaas.agent.drivers.sandbox.processes import Process
 
@@ -31,6 +32,7 @@ class _Filter:
 class Networks:
     def __init__(self, helper_id: int | None) -> None:
         self._maker = Maker("make") if helper_id is None else Maker("make", str(helper_id))
+        self.groups = GroupLinks()
         self._filters: dict[str, _Filter] = {}
         self._changes = addresses.subscribe()
         self._rules = firewall.ruleset(addresses.own_networks())
@@ -93,6 +95,7 @@ class Networks:
     async def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._changes.fileno())
         self._changes.close()
+        self.groups.close()
         await self._maker.close()
         for cell in list(self._filters):
             self.release(cell)

@@ -54,6 +54,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     """What the supervisor's /proc/uptime lacks. In an LXC container it counts from the container's start."""
     keep_home: bool = False
     has_command: bool = True
+    in_group: bool = False
     gpu_ids: list[str] | None = None
 
 

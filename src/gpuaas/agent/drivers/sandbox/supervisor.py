@@ -42,7 +42,8 @@ exec >/dev/null 3<&-
     {join}
     exec 5<>starting
     echo >&4
-    read -r groups <&4 || exit
+    read -r groups memlock <&4 || exit
+    [ -z "$memlock" ] || ulimit -l unlimited 2>/dev/null || ulimit -l "$(ulimit -H -l)"
     exec {_sandbox(host, fixed)} >&0 <start 3<arguments 4>>record 6>>record 9<{filter_file}
 )
 code=$?

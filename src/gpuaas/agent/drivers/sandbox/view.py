@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpuaas.agent.drivers.sandbox import files, firewall, users
+from gpuaas.agent.drivers.sandbox import files, firewall, group, users
 from gpuaas.agent.drivers.sandbox.accounts import Account
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.mounts import Bind
@@ -50,7 +50,8 @@ def etc_files(host: Host, spec: WorkloadSpec, entry: CellEntry, account: Account
     name = hostname(spec)
     login_shell = "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
     address = firewall.SANDBOX_ADDRESS if host.slirp4netns else "127.0.1.1"
-    members = "".join(f"{group}:x:{gid}:{account.name}\n" for gid, group in account.groups.items())
+    named = group.hosts(spec.group, name) if spec.group else f"{address} {name}\n"
+    members = "".join(f"{title}:x:{gid}:{account.name}\n" for gid, title in account.groups.items())
     own_group = "" if entry.gid in account.groups else f"{account.name}:x:{entry.gid}:\n"
     # SSH signs in to every workload under one name. Of two for one uid, programs show the first.
     logins = "".join(
@@ -61,7 +62,7 @@ def etc_files(host: Host, spec: WorkloadSpec, entry: CellEntry, account: Account
         "passwd": f"root:x:0:0::/root:/bin/false\n{logins}"
         f"nobody:x:{_OVERFLOW_ID}:{_OVERFLOW_ID}::/:/bin/false\n",
         "group": f"root:x:0:\n{own_group}nogroup:x:{_OVERFLOW_ID}:\n{members}",
-        "hosts": f"127.0.0.1 localhost\n::1 localhost\n{address} {name}\n{_named_hosts()}",
+        "hosts": f"127.0.0.1 localhost\n::1 localhost\n{named}{_named_hosts()}",
     }
     if host.slirp4netns:
         settings = [

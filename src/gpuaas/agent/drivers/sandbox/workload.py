@@ -127,6 +127,7 @@ class Sandbox:
         return {
             "cgroups": [cgroup.entrance for cgroup in self._cgroups],
             "identity": identity if os.geteuid() == 0 else None,
+            "memlock": self._claim.in_group,
             "seccomp": (seccomp.program() or b"").hex(),
         }
 
@@ -136,6 +137,7 @@ class Sandbox:
                 return
             try:
                 await self._end_processes()
+                await self._networks.groups.leave(self._folder.name)
                 self._networks.release(self._folder.name)
                 await cgroups.remove(self._cgroups)
                 if self._claim.keep_home:

@@ -1,0 +1,115 @@
+"""A group's VXLAN interface, as requests to the kernel. The numbers are those of <linux/if_link.h>.
+
+It is made from the node's network namespace straight into the sandbox's. So its tunnel uses the node's routes,
+while the node itself has no interface or address in the group. Addresses follow from ranks, so every peer is
+entered beforehand, and nothing is flooded or learnt.
+"""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from ipaddress import IPv4Address
+
+from gpuaas.agent.drivers.sandbox import group, netlink
+from gpuaas.agent.drivers.sandbox.netlink import attribute, nested
+from gpuaas.wire.workloads import GroupNetwork
+
+OVERHEAD_BYTES = 50
+
+_NEW_LINK, _DELETE_LINK, _GET_LINK, _NEW_ADDRESS, _NEW_NEIGHBOUR = 16, 17, 18, 20, 28
+_EXCLUSIVE = 0x200
+_LINK_ADDRESS, _LINK_NAME, _LINK_MTU, _LINK_INFO, _LINK_NAMESPACE = 1, 3, 4, 18, 28
+_INFO_KIND, _INFO_DATA = 1, 2
+_VXLAN_ID, _VXLAN_LOCAL, _VXLAN_LEARNING, _VXLAN_PORT = 1, 4, 7, 15
+_ADDRESS_LOCAL = 2
+_NEIGHBOUR_DESTINATION, _NEIGHBOUR_MAC = 1, 2
+_PERMANENT, _SELF, _UP = 0x80, 0x02, 0x1
+_LINK = struct.Struct("4xiII")
+_NAME = attribute(_LINK_NAME, group.INTERFACE)
+
+
+def connect() -> socket.socket:
+    """To the kernel, in this thread's network namespace, which lasts as long as the socket does."""
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+
+
+def check_kernel() -> None:
+    """Asks for an impossible VNI, which only a kernel that has VXLAN finds fault with. Raises OSError."""
+    with connect() as node:
+        try:
+            _ask(node, _NEW_LINK, netlink.CREATE | _EXCLUSIVE, _LINK.pack(0, 0, 0) + _kind(2**24))
+        except OSError as error:
+            if error.errno != errno.ERANGE:
+                raise
+
+
+def create(node: socket.socket, sandbox: socket.socket, namespace: int, net: GroupNetwork, mtu: int) -> None:
+    settings = (
+        attribute(_VXLAN_LOCAL, IPv4Address(net.node_addresses[net.rank]).packed),
+        attribute(_VXLAN_LEARNING, b"\0"),
+        attribute(_VXLAN_PORT, struct.pack("!H", group.PORT)),
+    )
+    link = (
+        _NAME,
+        attribute(_LINK_ADDRESS, _mac(net.rank)),
+        attribute(_LINK_MTU, struct.pack("I", mtu)),
+        attribute(_LINK_NAMESPACE, struct.pack("I", namespace)),
+        _kind(net.vni, *settings),
+    )
+    _ask(node, _NEW_LINK, netlink.CREATE | _EXCLUSIVE, _LINK.pack(0, 0, 0) + b"".join(link))
+    index = _LINK.unpack_from(_ask(sandbox, _GET_LINK, 0, _LINK.pack(0, 0, 0) + _NAME))[0]
+    own = struct.pack("BBxxI", socket.AF_INET, group.SUBNET.prefixlen, index)
+    _ask(
+        sandbox, _NEW_ADDRESS, netlink.CREATE, own + attribute(_ADDRESS_LOCAL, group.address(net.rank).packed)
+    )
+    _ask(sandbox, _NEW_LINK, 0, _LINK.pack(index, _UP, _UP))
+    for entry in _peers(index, net):
+        _ask(sandbox, _NEW_NEIGHBOUR, netlink.CREATE, entry)
+
+
+def delete(sandbox: socket.socket) -> None:
+    """When this returns, the node takes no more packets for the VNI."""
+    try:
+        _ask(sandbox, _DELETE_LINK, 0, _LINK.pack(0, 0, 0) + _NAME)
+    except OSError as error:
+        if error.errno != errno.ENODEV:
+            raise
+
+
+def _kind(vni: int, *settings: bytes) -> bytes:
+    data = nested(_INFO_DATA, attribute(_VXLAN_ID, struct.pack("I", vni)), *settings)
+    return nested(_LINK_INFO, attribute(_INFO_KIND, "vxlan"), data)
+
+
+def _mac(rank: int) -> bytes:
+    return b"\x02\x00" + group.address(rank).packed
+
+
+def _peers(index: int, net: GroupNetwork) -> Iterator[bytes]:
+    """For each: which MAC has its address, and which node has that MAC."""
+    for rank, node in enumerate(net.node_addresses):
+        if rank != net.rank:
+            for family, flags, address in (
+                (socket.AF_INET, 0, group.address(rank)),
+                (socket.AF_BRIDGE, _SELF, IPv4Address(node)),
+            ):
+                yield (
+                    struct.pack("B3xiHBx", family, index, _PERMANENT, flags)
+                    + attribute(_NEIGHBOUR_DESTINATION, address.packed)
+                    + attribute(_NEIGHBOUR_MAC, _mac(rank))
+                )
+
+
+def _ask(kernel: socket.socket, kind: int, flags: int, body: bytes) -> bytes:
+    kernel.send(netlink.message(kind, flags | netlink.ACK, body))
+    answer = b""
+    while True:
+        for answer_kind, content in netlink.messages(kernel.recv(65536)):
+            if answer_kind != netlink.ERROR:
+                answer = content
+            elif code := -struct.unpack_from("i", content)[0]:
+                raise OSError(code, os.strerror(code))
+            else:
+                return answer
