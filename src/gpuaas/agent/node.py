@@ -177,6 +177,7 @@ class Agent:
                     generation=generation,
                     workload_ids=runner.workload_ids,
                     idle_seconds=self._activity.idle_seconds(),
+                    unix_time=time.time(),
                 )
             )
             await asyncio.sleep(welcome.heartbeat_seconds)

@@ -80,6 +80,8 @@ class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
     workload_ids: list[WorkloadId]
     idle_seconds: dict[WorkloadId, Duration] = {}
     """How long each running workload has shown no GPU, CPU or interactive activity. Left out if unknown."""
+    unix_time: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+    """By the node's clock. It serves only to tell the operator that this clock is wrong."""
 
 
 class Hardware(Struct, frozen=True, kw_only=True, tag="hardware"):

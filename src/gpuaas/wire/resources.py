@@ -262,6 +262,9 @@ class NodeDetail(Node):
     disk_mib: int
     agent_version: str | None
     last_seen_at: datetime | None
+    clock_skew_seconds: int | None = None
+    warnings: list[str] = field(default_factory=list)
+    group_address: str | None = None
     certificate_expires_at: datetime | None
     stale_inventory: dict[str, str]
     fences: list[NodeFence]

@@ -22,10 +22,10 @@ async def test_typing_requests_and_restarts_end_idleness_and_a_silent_terminal_d
 ):
     reports, apply = [], Control._apply
 
-    async def overhear(control, message):
+    async def overhear(control, message, arrived_at):
         if isinstance(message, Heartbeat):
             reports.extend((time.monotonic(), idle) for idle in message.idle_seconds.values())
-        await apply(control, message)
+        await apply(control, message, arrived_at)
 
     async def ends_idleness(action):
         reports.clear()

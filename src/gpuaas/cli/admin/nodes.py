@@ -22,7 +22,7 @@ KeptFor = Annotated[
         "--for-org", metavar="ORG", help="Keep it for this org. Can be repeated; `all` opens it again."
     ),
 ]
-_TABLE = {**TABLE, **columns("labels", "last_seen_at")}
+_TABLE = {**TABLE, **columns("labels", "last_seen_at", "warnings")}
 
 
 def _show_state(node: NodeDetail, output: Format) -> None:

@@ -78,7 +78,7 @@ class Control:
                         continue
                     if not isinstance(message, Output | Recorded):
                         await self._apply_reports(reports)
-                    await self._apply(message)
+                    await self._apply(message, arrived_at)
                 await self._apply_reports(reports)
 
     async def _apply_reports(self, reports: dict[str, Report]) -> None:
@@ -90,14 +90,15 @@ class Control:
                 await self._send(protocol.Settled(workload_id=news.workload_id))
 
     async def _apply(
-        self, message: Heartbeat | Hardware | Output | Recorded | TaskDone | TaskRefused
+        self, message: Heartbeat | Hardware | Output | Recorded | TaskDone | TaskRefused, arrived_at: datetime
     ) -> None:
         db, node_id = self._db, self._node_id
         match message:
             case Heartbeat():
                 if seen_at := await liveness.last_seen(db, node_id, self._epoch, message.generation):
                     await self._hooks.full_report(db, node_id, message, seen_at)
-                    await liveness.heard(db, node_id, self._epoch, message.generation)
+                    skew = liveness.clock_skew_seconds(message, arrived_at)
+                    await liveness.heard(db, node_id, self._epoch, message.generation, skew)
             case Hardware():
                 async with db.transaction() as tx:
                     await inventory.record(tx, node_id, self._epoch, message)

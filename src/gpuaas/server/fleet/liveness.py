@@ -8,6 +8,10 @@ from gpuaas.server.fleet.hooks import FleetHooks
 from gpuaas.server.kit import events
 from gpuaas.server.kit.db import Database, Process
 from gpuaas.server.kit.errors import Unauthenticated
+from gpuaas.wire.protocol import Heartbeat
+
+_TOLERATED_SKEW_SECONDS = 60
+"""Well above the time that a heartbeat may spend on its way."""
 
 
 def patience_seconds(process: Process) -> float:
@@ -40,13 +44,24 @@ async def last_seen(db: Database, node_id: str, epoch: int, generation: int) -> 
     return seen_at
 
 
-async def heard(db: Database, node_id: str, epoch: int, generation: int) -> None:
-    beat = """UPDATE nodes SET generation = $3, last_seen_at = $4, offline_since = NULL
+def clock_skew_seconds(report: Heartbeat, arrived_at: datetime) -> int | None:
+    return None if report.unix_time is None else round(report.unix_time - arrived_at.timestamp())
+
+
+def clock_warnings(skew_seconds: int | None) -> list[str]:
+    if skew_seconds is None or abs(skew_seconds) <= _TOLERATED_SKEW_SECONDS:
+        return []
+    direction = "ahead of" if skew_seconds > 0 else "behind"
+    return [f"Clock skew: it is {abs(skew_seconds)} s {direction} the server. Check NTP on both."]
+
+
+async def heard(db: Database, node_id: str, epoch: int, generation: int, skew_seconds: int | None) -> None:
+    beat = """UPDATE nodes SET generation = $3, last_seen_at = $4, clock_skew_seconds = $5, offline_since = NULL
               WHERE id = $1 AND epoch = $2 AND public_key IS NOT NULL AND offline_since IS {} RETURNING true"""
-    if await db.value(beat.format("NULL"), node_id, epoch, generation, db.now()):
+    if await db.value(beat.format("NULL"), node_id, epoch, generation, db.now(), skew_seconds):
         return
     async with db.transaction() as tx:
-        if await tx.value(beat.format("NOT NULL"), node_id, epoch, generation, tx.now()):
+        if await tx.value(beat.format("NOT NULL"), node_id, epoch, generation, tx.now(), skew_seconds):
             events.emit(tx, "nodes.online", node_id)
             await tx.process[FleetHooks].capacity_changed(tx)
 

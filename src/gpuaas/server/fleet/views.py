@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 
+from gpuaas.server.fleet.liveness import clock_warnings
 from gpuaas.server.fleet.skus import open_to
 from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.kit.paging import PageRequest
@@ -52,6 +53,9 @@ def _present(row: Row) -> NodeDetail:
         disk_mib=row["disk_mib"],
         agent_version=row["agent_version"],
         last_seen_at=row["last_seen_at"],
+        clock_skew_seconds=row["clock_skew_seconds"],
+        warnings=clock_warnings(row["clock_skew_seconds"]),
+        group_address=row["group_address"],
         certificate_expires_at=row["certificate_expires_at"],
         stale_inventory=row["stale_inventory"],
         fences=fences,

@@ -21,7 +21,17 @@ from pydantic import (
 from gpuaas.wire.problem import Problem
 
 _PREFIX = "GPUAAS_"
-_NOT_SETTINGS = {"URL", "TOKEN", "PROJECT", "CONFIG", "GPU_IDS", "JOIN_TOKEN", "SKIP_CONSOLE"}
+_NOT_SETTINGS = {
+    "URL",
+    "TOKEN",
+    "PROJECT",
+    "CONFIG",
+    "GPU_IDS",
+    "JOIN_TOKEN",
+    "SKIP_CONSOLE",
+    "AGENT_GROUP_ADDRESS",
+}
+_NOT_SETTINGS |= {"GROUP_RANK", "GROUP_SIZE", "GROUP_LEADER", "GROUP_ADDRESSES"}
 """Variables of the client, the agent and the build, which may share the server's environment."""
 
 _ANY_CASE = BeforeValidator(lambda value: str(value).lower())
