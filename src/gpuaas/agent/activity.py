@@ -18,10 +18,16 @@ class Traffic:
 
     def __init__(self, touch: Callable[[], None]) -> None:
         self.touch = touch
+        self._ignored_until = 0.0
         self._since, self._bytes = time.monotonic(), 0
 
+    def ignore(self, seconds: float) -> None:
+        self._ignored_until = time.monotonic() + seconds
+
     def count(self, size: int) -> None:
-        if (now := time.monotonic()) - self._since > KEEP_ALIVE_SECONDS:
+        if (now := time.monotonic()) < self._ignored_until:
+            return
+        if now - self._since > KEEP_ALIVE_SECONDS:
             self._since, self._bytes = now, 0
         self._bytes += size
         if self._bytes > KEEP_ALIVE_BYTES:

@@ -69,8 +69,8 @@ class Agent:
                 runner = Runner(self._driver, self._gpus, self._send, tasks, self._state_dir)
                 self._terminals = Terminals(self._state_dir / "terminals", self._send, tasks)
                 self._activity = Activity(runner.all_running)
-                self._streams = Streams(runner, self._terminals, self._activity, tasks)
                 self._warnings = Warnings(self._state_dir / "warnings.json", self._terminals)
+                self._streams = Streams(runner, self._terminals, self._activity, self._warnings, tasks)
                 self._tasks = tasks
                 tasks.create_task(self._watch_hardware())
                 await runner.recover()
@@ -236,7 +236,7 @@ class Agent:
                 if isinstance(task, SetLimit):
                     runner.set_limit(workload, task.max_seconds)
                 else:
-                    self._warnings.give(task, workload)
+                    await self._warnings.give(task, workload)
         except OSError as error:
             log.warning("task failed", task_id=task_id, error=str(error))
         else:

@@ -1,6 +1,7 @@
 """Serves one SSH connection with the node's own `sshd`, run inside the workload and with only its rights."""
 
 import asyncio
+import os
 import re
 import socket
 from contextlib import suppress
@@ -18,6 +19,8 @@ _GREETING_SECONDS = 10
 _LOG_BYTES = 4096
 _ACCEPTED = re.compile(rb"^Accepted publickey .* (SHA256:\S+)\s", re.MULTILINE)
 _SESSION = f"""\
+[ ! -t 0 ] || /bin/ln -sf /proc/$$/fd/0 "$gpuaas_folder/tty.$$"
+unset gpuaas_folder
 if [ -n "${{SSH_ORIGINAL_COMMAND+set}}" ]; then eval "$SSH_ORIGINAL_COMMAND"; exit; fi
 [ -t 0 ] || exec "$SHELL"
 {login.SHELL}"""
@@ -45,10 +48,24 @@ trap '/bin/rm -rf "$folder"' EXIT
     session=$GPUAAS_SESSION
     unset GPUAAS_HOST_KEY GPUAAS_HOST_CERTIFICATE GPUAAS_KEYS GPUAAS_SESSION PATH PWD OLDPWD SHLVL TERM _
     unset UID EUID PPID SHELLOPTS BASHOPTS BASH_VERSINFO 2>/dev/null
-    { export -p; printf '%s' "$session"; } >session
+    { export -p; echo "gpuaas_folder=$folder"; printf '%s' "$session"; } >session
 ) || exit
 /usr/bin/env -i "$sshd" -i -e -f "$folder/config"
 """
+
+# In the background, since a terminal that nobody reads makes its writers wait.
+_ANNOUNCE = """\
+for tty in /dev/shm/.gpuaas-ssh.*/tty.*; do
+    [ ! -c "$tty" ] || printf '\\r\\n%s\\r\\n' "$GPUAAS_TEXT" >"$tty" &
+done
+"""
+
+
+async def announce(workload: Workload, text: str) -> None:
+    """In each SSH session that has a terminal. Raises OSError."""
+    writer = await workload.enter(_ANNOUNCE, {"GPUAAS_TEXT": text})
+    for fd in filter(None, (writer.fd, writer.errors_fd)):
+        os.close(fd)
 
 
 async def serve(stream: ClientConnection, workload: Workload, request: OpenSsh, traffic: Traffic) -> None:

@@ -15,6 +15,7 @@ from gpuaas.agent.answers import Declined
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.agent.runner import Runner
 from gpuaas.agent.terminals import Terminals
+from gpuaas.agent.warnings import Warnings
 from gpuaas.wire.node_files import EraseFiles, ListFiles, MeasureFiles, ReadFiles, SendFolder
 from gpuaas.wire.streams import OpenPort, OpenSsh, OpenTerminal, ResumeTerminal, StreamRequest
 from gpuaas.wire.tasks import OpenStream
@@ -25,11 +26,17 @@ _GO_SECONDS = 30
 
 class Streams:
     def __init__(
-        self, runner: Runner, terminals: Terminals, activity: Activity, tasks: asyncio.TaskGroup
+        self,
+        runner: Runner,
+        terminals: Terminals,
+        activity: Activity,
+        warnings: Warnings,
+        tasks: asyncio.TaskGroup,
     ) -> None:
         self._runner = runner
         self._terminals = terminals
         self._activity = activity
+        self._warnings = warnings
         self._tasks = tasks
 
     def open(self, task: OpenStream, server: str, tls: ssl.SSLContext, ping_seconds: float) -> None:
@@ -51,7 +58,9 @@ class Streams:
                 await self._terminals.resume(stream, request)
             case OpenSsh():
                 workload = self._running(request.workload_id)
-                await ssh.serve(stream, workload, request, self._activity.connected(workload))
+                traffic = self._activity.connected(workload)
+                with self._warnings.also_over_ssh(workload, traffic):
+                    await ssh.serve(stream, workload, request, traffic)
 
     def _running(self, workload_id: str) -> Workload:
         if workload := self._runner.running(workload_id):

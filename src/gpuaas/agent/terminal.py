@@ -26,7 +26,6 @@ _READ_BYTES = 64 * 1024
 _UNWATCHED_BYTES_PER_SECOND = 4 * 1024 * 1024
 _LAST_WORDS_SECONDS = 0.1
 _GOODBYE_SECONDS = 60
-_ANNOUNCED_CHARACTERS = 2000
 
 
 class Terminal:
@@ -58,9 +57,8 @@ class Terminal:
         if self.is_open:
             self._ending.set_result(closed(reason_code, exit_code))
 
-    def announce(self, message: str) -> None:
-        """Plain text on a line of its own. The shell sees nothing of it."""
-        text = "".join(each if each.isprintable() else " " for each in message[:_ANNOUNCED_CHARACTERS])
+    def announce(self, text: str) -> None:
+        """On a line of its own. The shell sees nothing of it."""
         self._display(f"\r\n{text}\r\n".encode())
 
     async def run(self) -> SessionClosed:
