@@ -1,7 +1,12 @@
 """The installed programs, with two agents in network namespaces that the test made."""
 
+from pathlib import Path
+
+import httpx
 import pytest
 
+from gpuaas.wire.files import read_env_file
+from tests.rigs import all_reduce
 from tests.rigs.components import require_programs
 from tests.rigs.network import NODE, PEER, private_lan
 from tests.rigs.processes import until
@@ -30,8 +35,19 @@ def client(lan, shell):
         yield client
 
 
-def test_each_agent_reports_the_address_that_the_other_reaches_it_at(client):
-    assert {node.name: node.group_address for node in client.admin.nodes.list()} == {
-        "local": NODE,
-        "second": PEER,
-    }
+def test_a_two_node_group_runs_an_all_reduce(client, shell):
+    assert {node.group_address for node in client.admin.nodes.list()} == {NODE, PEER}
+    variables = read_env_file(shell.data_dir / "admin.env")
+    command = [PYTHON, "-S", "-c", Path(all_reduce.__file__).read_text()]
+
+    reply = httpx.post(
+        f"{variables['GPUAAS_URL']}/api/v1/allocation-groups",
+        json={"sku": "local", "nodes": 2, "gpus": 2, "command": command},
+        headers={"Authorization": f"Bearer {variables['GPUAAS_TOKEN']}"},
+        trust_env=False,
+    )
+
+    assert reply.is_success, reply.text
+    members = [member["id"] for member in reply.json()["members"]]
+    until(lambda: all(client.allocations.get(each).status in ("released", "failed") for each in members))
+    assert sorted(map(client.allocations.logs, members)) == [b"rank 0 of 2: sum 3\n", b"rank 1 of 2: sum 3\n"]
