@@ -11,11 +11,17 @@ class ScriptedWorkload:
         self.spec, self.gpus = spec, gpus
         self.output = driver.folder / spec.id
         self.output.touch()
+        self.gpu_ids = spec.gpu_ids
+        self.busy = False
+        self._touched_at = 0
         self.exit = None
         self.cleaned = False
         self.home_kept = False
         self.obeys_stop = True
         self.stop_asked = False
+        self.grace_seconds = None
+        self.signals = []
+        """By name, such as `USR1`."""
         self.leftover = None
         self._driver = driver
         self._started_at = driver.clock.now()
@@ -33,14 +39,30 @@ class ScriptedWorkload:
     def age_seconds(self):
         return (self._driver.clock.now() - self._started_at).total_seconds()
 
+    def touch(self):
+        """Use the CPU for a moment. While `busy` is set, it never stops."""
+        self._touched_at = self.age_seconds()
+
+    def cpu_idle_seconds(self):
+        if self.busy:
+            self.touch()
+        return self.age_seconds() - self._touched_at
+
+    def set_limit(self, max_seconds):
+        self.max_seconds = max_seconds
+
+    def send_signal(self, number):
+        self.signals.append(number.name.removeprefix("SIG"))
+
     async def wait(self):
         await self._ended.wait()
         return self.exit
 
     async def stop(self, grace_seconds):
-        self.stop_asked = True
+        self.stop_asked, self.grace_seconds = True, grace_seconds
         if self.obeys_stop:
             self.finish(143)
+        await self._ended.wait()
 
     async def enter(self, *_):
         raise OSError("it is scripted")

@@ -15,18 +15,38 @@ from websockets.asyncio.client import ClientConnection
 
 from gpuaas import __version__
 from gpuaas.agent import identity, orders
+from gpuaas.agent.activity import Activity
 from gpuaas.agent.drivers.base import Driver
 from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
 from gpuaas.agent.recuts import Cut, Recuts, cannot_cut
 from gpuaas.agent.runner import Runner
 from gpuaas.agent.streams import Streams
 from gpuaas.agent.terminals import Terminals
+from gpuaas.agent.warnings import Warnings
 from gpuaas.wire import protocol
 from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.problem import Problem
-from gpuaas.wire.protocol import Hardware, Heartbeat, Hello, NodeMessage, ServerMessage, TaskRefused, Welcome
-from gpuaas.wire.tasks import CloseTerminal, OpenStream, Probe, Recut, StartWorkload, StopWorkload
+from gpuaas.wire.protocol import (
+    Hardware,
+    Heartbeat,
+    Hello,
+    NodeMessage,
+    ServerMessage,
+    TaskDone,
+    TaskRefused,
+    Welcome,
+)
+from gpuaas.wire.tasks import (
+    CloseTerminal,
+    OpenStream,
+    Probe,
+    Recut,
+    SetLimit,
+    StartWorkload,
+    StopWorkload,
+    Warn,
+)
 
 log = structlog.get_logger()
 _decode = msgspec.msgpack.Decoder(ServerMessage).decode
@@ -64,9 +84,14 @@ class Agent:
             async with asyncio.TaskGroup() as tasks:
                 runner = Runner(self._driver, self._gpus, self._send, tasks, self._state_dir)
                 self._terminals = Terminals(self._state_dir / "terminals", self._send, tasks)
-                self._streams = Streams(runner, self._terminals, tasks)
+                self._activity = Activity(runner.all_running)
+                self._warnings = Warnings(self._state_dir / "warnings.json", self._terminals)
+                self._streams = Streams(runner, self._terminals, self._activity, self._warnings, tasks)
+                self._tasks = tasks
                 tasks.create_task(self._watch_hardware())
                 await runner.recover()
+                for workload in runner.all_running():
+                    self._activity.touch(workload)
                 await self._stay_connected(runner)
         except* Problem as problems:
             raise problems.exceptions[0] from None
@@ -90,6 +115,7 @@ class Agent:
             self._probed.clear()
             recuts = await self._recuts.carry_out()
             inventory = await self._scan()
+            self._activity.scanned(inventory)
             gpus = [replace(gpu, utilization_percent=None) for gpu in inventory.gpus]
             hardware = Hardware(
                 inventory=replace(inventory, gpus=gpus),
@@ -164,7 +190,14 @@ class Agent:
 
     async def _beat(self, welcome: Welcome, runner: Runner) -> None:
         for generation in itertools.count(1):
-            self._send(Heartbeat(generation=generation, workload_ids=runner.workload_ids))
+            self._send(
+                Heartbeat(
+                    generation=generation,
+                    workload_ids=runner.workload_ids,
+                    idle_seconds=self._activity.idle_seconds(),
+                    unix_time=time.time(),
+                )
+            )
             await asyncio.sleep(welcome.heartbeat_seconds)
 
     async def _renew_when_due(self, look_every_seconds: float) -> None:
@@ -202,6 +235,8 @@ class Agent:
                 runner.start(task.spec)
             case StopWorkload():
                 runner.stop(task)
+            case SetLimit() | Warn():
+                self._tasks.create_task(self._adjust(task, orders.id_of(signed), runner))
             case OpenStream():
                 self._streams.open(task, self._me.server, self._me.tls(), welcome.heartbeat_seconds)
             case CloseTerminal():
@@ -214,3 +249,16 @@ class Agent:
             case TaskRefused():
                 log.warning("task refused", task_id=task.task_id, cause=task.cause)
                 self._send(task)
+
+    async def _adjust(self, task: SetLimit | Warn, task_id: int, runner: Runner) -> None:
+        """A task that fails is not acknowledged, so it comes again."""
+        try:
+            if workload := await runner.once_started(task.workload_id):
+                if isinstance(task, SetLimit):
+                    runner.set_limit(workload, task.max_seconds)
+                else:
+                    await self._warnings.give(task, workload)
+        except OSError as error:
+            log.warning("task failed", task_id=task_id, error=str(error))
+        else:
+            self._send(TaskDone(task_id=task_id))

@@ -10,10 +10,12 @@ from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
 from gpuaas.agent import identity, ports, ssh, stored_files
+from gpuaas.agent.activity import Activity
 from gpuaas.agent.answers import Declined
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.agent.runner import Runner
 from gpuaas.agent.terminals import Terminals
+from gpuaas.agent.warnings import Warnings
 from gpuaas.wire.node_files import EraseFiles, ListFiles, MeasureFiles, ReadFiles, SendFolder
 from gpuaas.wire.streams import OpenPort, OpenSsh, OpenTerminal, ResumeTerminal, StreamRequest
 from gpuaas.wire.tasks import OpenStream
@@ -23,9 +25,18 @@ _GO_SECONDS = 30
 
 
 class Streams:
-    def __init__(self, runner: Runner, terminals: Terminals, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        terminals: Terminals,
+        activity: Activity,
+        warnings: Warnings,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
         self._runner = runner
         self._terminals = terminals
+        self._activity = activity
+        self._warnings = warnings
         self._tasks = tasks
 
     def open(self, task: OpenStream, server: str, tls: ssl.SSLContext, ping_seconds: float) -> None:
@@ -38,13 +49,18 @@ class Streams:
             case SendFolder():
                 await self._runner.incoming.receive(stream, request.workload_id)
             case OpenPort():
-                await ports.serve(stream, self._running(request.workload_id), request.port)
+                workload = self._running(request.workload_id)
+                await ports.serve(stream, workload, request.port, self._activity.connected(workload))
             case OpenTerminal():
-                await self._terminals.open(stream, self._running(request.workload_id), request)
+                workload = self._running(request.workload_id)
+                await self._terminals.open(stream, workload, request, self._activity.connected(workload))
             case ResumeTerminal():
                 await self._terminals.resume(stream, request)
             case OpenSsh():
-                await ssh.serve(stream, self._running(request.workload_id), request)
+                workload = self._running(request.workload_id)
+                traffic = self._activity.connected(workload)
+                with self._warnings.also_over_ssh(workload, traffic):
+                    await ssh.serve(stream, workload, request, traffic)
 
     def _running(self, workload_id: str) -> Workload:
         if workload := self._runner.running(workload_id):

@@ -13,6 +13,7 @@ import msgspec
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
+from gpuaas.agent.activity import Traffic
 from gpuaas.agent.answers import accept
 from gpuaas.agent.drivers.base import Visitor
 from gpuaas.agent.recorder import Recorder
@@ -28,11 +29,11 @@ _GOODBYE_SECONDS = 60
 
 
 class Terminal:
-    def __init__(self, request: OpenTerminal, shell: Visitor, recorder: Recorder) -> None:
+    def __init__(self, request: OpenTerminal, shell: Visitor, recorder: Recorder, traffic: Traffic) -> None:
         self.id, self.workload_id = request.terminal_id, request.workload_id
         self._recording = request.record
         self._expires_at = time.monotonic() + request.ttl_seconds
-        self._shell, self._recorder = shell, recorder
+        self._shell, self._recorder, self._traffic = shell, recorder, traffic
         self._size = (request.cols, request.rows)
         self._loop = asyncio.get_running_loop()
         self._scrollback = bytearray()
@@ -55,6 +56,10 @@ class Terminal:
     def close(self, reason_code: str, exit_code: int | None = None) -> None:
         if self.is_open:
             self._ending.set_result(closed(reason_code, exit_code))
+
+    def announce(self, text: str) -> None:
+        """On a line of its own. The shell sees nothing of it."""
+        self._display(f"\r\n{text}\r\n".encode())
 
     async def run(self) -> SessionClosed:
         """Until it ends. It only hangs up, as a dropped line does, so what ignores SIGHUP lives on."""
@@ -88,15 +93,20 @@ class Terminal:
             except OSError:
                 break
             last_words_bytes -= len(data) if exited else 0
-            self._recorder.output(data)
-            self._scrollback += data
-            del self._scrollback[:-SCROLLBACK_BYTES]
-            self._end += len(data)
-            self._news.set()
+            self._display(data)
+            if self.attached:
+                self._traffic.count(len(data))
             await asyncio.sleep(0 if self.attached else len(data) / _UNWATCHED_BYTES_PER_SECOND)
         await self._until_shown()
         await asyncio.wait([exit_code], timeout=1)
         self.close("exited", exit_code.result() if exit_code.done() else None)
+
+    def _display(self, data: bytes) -> None:
+        self._recorder.output(data)
+        self._scrollback += data
+        del self._scrollback[:-SCROLLBACK_BYTES]
+        self._end += len(data)
+        self._news.set()
 
     async def _until_shown(self) -> None:
         while self.attached and self._sent < self._end:
@@ -178,6 +188,7 @@ class Terminal:
     async def _listen(self, stream: ClientConnection) -> None:
         async for frame in stream:
             if isinstance(frame, bytes):
+                self._traffic.touch()
                 await self._type(memoryview(frame))
             else:
                 size = msgspec.json.decode(frame, type=Resize)

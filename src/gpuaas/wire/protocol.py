@@ -80,6 +80,8 @@ class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
     workload_ids: list[WorkloadId]
     idle_seconds: dict[WorkloadId, Duration] = {}
     """How long each running workload has shown no GPU, CPU or interactive activity. Left out if unknown."""
+    unix_time: Annotated[float, Meta(ge=0, le=1e12)] | None = None
+    """By the node's clock. It serves only to tell the operator that this clock is wrong."""
 
 
 class RecutAnswer(Struct, frozen=True, kw_only=True):
@@ -144,6 +146,12 @@ class TaskRefused(Struct, frozen=True, kw_only=True, tag="task_refused"):
     cause: str
 
 
+class TaskDone(Struct, frozen=True, kw_only=True, tag="task_done"):
+    """Settles a task that no report would."""
+
+    task_id: Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
 class SignedTask(Struct, frozen=True, kw_only=True, tag="task"):
     envelope: bytes
     signature: bytes
@@ -166,5 +174,5 @@ class ServerTime(Struct, frozen=True, kw_only=True, tag="server_time"):
     now: float
 
 
-NodeMessage = Heartbeat | Hardware | Started | Output | Ended | Recorded | TaskRefused
+NodeMessage = Heartbeat | Hardware | Started | Output | Ended | Recorded | TaskDone | TaskRefused
 ServerMessage = SignedTask | OutputStored | RecordingStored | Settled | ServerTime

@@ -23,6 +23,7 @@ from gpuaas.wire.protocol import (
     Output,
     Recorded,
     Started,
+    TaskDone,
     TaskRefused,
 )
 
@@ -77,7 +78,7 @@ class Control:
                         continue
                     if not isinstance(message, Output | Recorded):
                         await self._apply_reports(reports)
-                    await self._apply(message)
+                    await self._apply(message, arrived_at)
                 await self._apply_reports(reports)
 
     async def _apply_reports(self, reports: dict[str, Report]) -> None:
@@ -88,13 +89,16 @@ class Control:
             if isinstance(news, Ended) and news.leftover is None:
                 await self._send(protocol.Settled(workload_id=news.workload_id))
 
-    async def _apply(self, message: Heartbeat | Hardware | Output | Recorded | TaskRefused) -> None:
+    async def _apply(
+        self, message: Heartbeat | Hardware | Output | Recorded | TaskDone | TaskRefused, arrived_at: datetime
+    ) -> None:
         db, node_id = self._db, self._node_id
         match message:
             case Heartbeat():
                 if seen_at := await liveness.last_seen(db, node_id, self._epoch, message.generation):
                     await self._hooks.full_report(db, node_id, message, seen_at)
-                    await liveness.heard(db, node_id, self._epoch, message.generation)
+                    skew = liveness.clock_skew_seconds(message, arrived_at)
+                    await liveness.heard(db, node_id, self._epoch, message.generation, skew)
             case Hardware():
                 async with db.transaction() as tx:
                     await inventory.record(tx, node_id, self._epoch, message)
@@ -106,6 +110,9 @@ class Control:
                 await self._send(
                     protocol.RecordingStored(terminal_id=message.terminal_id, end=end, whole=whole)
                 )
+            case TaskDone():
+                async with db.transaction() as tx:
+                    node_tasks.done(tx, node_id, message.task_id)
             case TaskRefused():
                 log.warning("task refused", node_id=node_id, task_id=message.task_id, cause=message.cause)
 

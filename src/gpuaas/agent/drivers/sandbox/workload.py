@@ -13,7 +13,7 @@ import msgspec
 import psutil
 
 from gpuaas.agent.drivers.base import CleanupFailed, Exit, Visitor
-from gpuaas.agent.drivers.sandbox import cell, cgroups, homes, record, removal, seccomp
+from gpuaas.agent.drivers.sandbox import cell, cgroups, cpu_use, homes, record, removal, seccomp
 from gpuaas.agent.drivers.sandbox.doorman import Doorman
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
@@ -35,6 +35,9 @@ class Sandbox:
         assert facts.cell and facts.claim
         self._folder = folder
         self._claim = facts.claim
+        self.max_seconds = (facts.limit or facts.claim).max_seconds
+        self.gpu_ids = facts.claim.gpu_ids
+        self._cpu_use = cpu_use.CpuUse()
         self._networks = networks
         self._forgotten = forgotten
         self._exit = facts.exit
@@ -57,10 +60,6 @@ class Sandbox:
         return self._claim.workload_id
 
     @property
-    def max_seconds(self) -> int | None:
-        return self._claim.max_seconds
-
-    @property
     def output(self) -> Path:
         return self._folder / "output"
 
@@ -68,6 +67,22 @@ class Sandbox:
         if self._this_boot and self._started_at is not None:
             return uptime() - self._started_at
         return max(0, time.time() - self._claim.unix_time)
+
+    def cpu_idle_seconds(self) -> float | None:
+        with contextlib.suppress(OSError):
+            if self.init and self.init.running():
+                used_seconds = cpu_use.used_seconds(self._cgroups, self.init)
+                return self._cpu_use.idle_seconds(self.age_seconds(), used_seconds)
+        return None
+
+    def set_limit(self, max_seconds: int | None) -> None:
+        record.append(self._folder, "limit", record.Limit(max_seconds))
+        self.max_seconds = max_seconds
+
+    def send_signal(self, number: signal.Signals) -> None:
+        # What keeps a sandbox without a command alive would die of it.
+        if self._claim.has_command and self.init and (command := _command(self.init)):
+            command.send(number)
 
     async def wait(self) -> Exit:
         if self._exit is None:
@@ -112,6 +127,7 @@ class Sandbox:
         return {
             "cgroups": [cgroup.entrance for cgroup in self._cgroups],
             "identity": identity if os.geteuid() == 0 else None,
+            "memlock": self._claim.in_group,
             "seccomp": (seccomp.program() or b"").hex(),
         }
 
@@ -121,6 +137,7 @@ class Sandbox:
                 return
             try:
                 await self._end_processes()
+                await self._networks.groups.leave(self._folder.name)
                 self._networks.release(self._folder.name)
                 await cgroups.remove(self._cgroups)
                 if self._claim.keep_home:
