@@ -1,10 +1,11 @@
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gpuaas.cli import arguments, node_files, ssh_config
+from gpuaas.cli import scheduling_options as options
 from gpuaas.cli.output import (
     Format,
     Limit,
@@ -27,7 +28,9 @@ Reference = Annotated[str, typer.Argument(metavar="NAME", help="The allocation's
 Sku = Annotated[
     str | None, typer.Option(help="From `gpuaas catalog list`. Without it, the cheapest that fits.")
 ]
-Gpus = Annotated[int | None, typer.Option(help="Without it, the fewest that the SKU sells.")]
+Gpus = Annotated[
+    int | None, typer.Option(help="On all nodes together. Without it, the fewest that the SKU sells.")
+]
 Name = Annotated[str | None, typer.Option(help="Without it, one is made up.")]
 Duration = Annotated[
     int | None,
@@ -58,6 +61,13 @@ Timeout = Annotated[
 COMMAND_COMES_LAST = {"allow_interspersed_args": False}
 
 
+def start(client: Client, nodes: int | None, **request: Any) -> list[Allocation]:
+    """One allocation, or the members of a group."""
+    if nodes and nodes > 1:
+        return client.groups.create(nodes=nodes, **request).members
+    return [client.allocations.create(**request)]
+
+
 def once_active(client: Client, reference: str) -> Allocation:
     """Or once it has got past that."""
     if (allocation := client.allocations.get(reference)).status == "requested":
@@ -74,6 +84,9 @@ def _command(allocation: Allocation) -> str:
 TABLE = columns(
     *("name", "status", "sku", "gpus", "exit_code", "cost", "created_at"),
     gpus=lambda allocation: f"{allocation.gpus}{pretence(allocation)}{isolation(allocation)}",
+    starts_or_ends=lambda allocation: (
+        None if allocation.ended_at else allocation.expected_start or allocation.ends_at
+    ),
     command=_command,
 )
 
@@ -96,6 +109,16 @@ def create(
     labels: Labels = None,
     volumes: Volumes = None,
     secrets: Secrets = None,
+    nodes: options.Nodes = None,
+    gpu_memory: options.GpuMemory = None,
+    region: options.Region = None,
+    node_labels: options.NodeLabels = None,
+    reservation: options.Reservation = None,
+    priority: options.Priority = None,
+    preemptible: options.Preemptible = False,
+    requeue: options.Requeue = False,
+    idle_timeout: options.IdleTimeout = None,
+    warning_signal: options.WarningSignal = None,
     queue: Annotated[
         bool, typer.Option("--queue", help="Wait for capacity, rather than be refused.")
     ] = False,
@@ -103,7 +126,9 @@ def create(
 ) -> None:
     """Ask for capacity. Without a command, it is held and charged until released."""
     with session() as client:
-        allocation = client.allocations.create(
+        members = start(
+            client,
+            nodes,
             sku=sku,
             gpus=gpus,
             command=command,
@@ -114,8 +139,13 @@ def create(
             labels=arguments.labels(labels),
             volumes=volumes or (),
             secrets=secrets or (),
+            **options.wanted(gpu_memory, region, node_labels),
+            **options.terms(reservation, priority, preemptible, requeue, idle_timeout, warning_signal),
         )
-        show(allocation, output)
+        if len(members) > 1:
+            show_all(members, output, TABLE)
+        else:
+            show(members[0], output)
         ssh_config.refresh(client)
 
 
@@ -149,6 +179,26 @@ def release(allocation: Reference, output: Output = Format.TABLE) -> None:
     with session() as client:
         show(client.allocations.release(allocation), output)
         ssh_config.refresh(client)
+
+
+@app.command()
+def extend(allocation: Reference, by: options.By = None, output: Output = Format.TABLE) -> None:
+    """Keep it longer. Without --by, lift an idle warning or else add up to an hour."""
+    with session() as client:
+        extended = client.allocations.extend(allocation, by)
+    if output is not Format.TABLE:
+        show(extended, output)
+    elif extended.ends_at:
+        print(f"{extended.name} now ends at {extended.ends_at.astimezone():%Y-%m-%d %H:%M:%S %Z}.")
+    else:
+        print(f"{extended.name} has no time limit. Its idle time counts afresh from now.")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def priority(allocation: Reference, priority: int, output: Output = Format.TABLE) -> None:
+    """Change its place among the project's waiters. Higher goes first."""
+    with session() as client:
+        show(client.allocations.set_priority(allocation, priority), output)
 
 
 @app.command()

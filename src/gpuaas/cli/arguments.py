@@ -30,6 +30,14 @@ def seconds(text: str) -> int:
     return total
 
 
+def memory_mib(text: str) -> int:
+    """GB is decimal, as on a data sheet, so 80GB takes a card that reports 81,559 MiB."""
+    if not (match := re.fullmatch(r"\s*([0-9]{1,7}(?:\.[0-9]{1,3})?)\s*([mg])(i?)b?\s*", text.lower())):
+        raise typer.BadParameter(f"'{text}' is not a size. Give a unit, as in 40GB or 24GiB.")
+    unit: int = (1024 if match[3] else 1000) ** (3 if match[2] == "g" else 2)
+    return int(Decimal(match[1]) * unit / 2**20)
+
+
 def amount(text: str) -> Decimal:
     text = text.strip()
     if re.fullmatch(r"[0-9]{1,3},[0-9]{3}", text):

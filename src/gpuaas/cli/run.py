@@ -1,18 +1,19 @@
 """`gpuaas run` and `gpuaas logs`: a command's output, here."""
 
+import itertools
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuaas.cli import allocations, arguments, node_files, ssh_config
+from gpuaas.cli import allocations, arguments, node_files, run_warnings, ssh_config
+from gpuaas.cli import scheduling_options as options
 from gpuaas.cli.output import isolation, note, pretence
 from gpuaas.cli.session import exit_code, session
 from gpuaas.sdk import Allocation, ApiError, Client, GpuaasError
@@ -25,8 +26,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NO_EXIT_CODE = 2
-_MUCH_SOONER = timedelta(minutes=5)
-_FIRST_WARNINGS_SECONDS, _WARNINGS_SECONDS = 1, 30
+_LONGEST_LINE_BYTES = 65536
 _ANSWER_SECONDS, _WINDING_UP_SECONDS = 3, 20
 
 
@@ -41,6 +41,16 @@ def run(
     labels: allocations.Labels = None,
     volumes: allocations.Volumes = None,
     secrets: allocations.Secrets = None,
+    nodes: options.Nodes = None,
+    gpu_memory: options.GpuMemory = None,
+    region: options.Region = None,
+    node_labels: options.NodeLabels = None,
+    reservation: options.Reservation = None,
+    priority: options.Priority = None,
+    preemptible: options.Preemptible = False,
+    requeue: options.Requeue = False,
+    idle_timeout: options.IdleTimeout = None,
+    warning_signal: options.WarningSignal = None,
     send: Annotated[
         bool, typer.Option("--send", help="Start in a copy of the current folder, without what git ignores.")
     ] = False,
@@ -69,7 +79,9 @@ def run(
                 f"Sent {len(sent.files)} file{'s' * (len(sent.files) != 1)}, {sent.size_bytes:,} bytes packed."
             )
         interruptions = _Interruptions(client)
-        job = client.allocations.create(
+        job, *others = allocations.start(
+            client,
+            nodes,
             sku=sku,
             gpus=gpus,
             command=command,
@@ -82,6 +94,8 @@ def run(
             secrets=secrets or (),
             sent_folder_id=sent.id if sent else None,
             must_keep_home=bool(fetch),
+            **options.wanted(gpu_memory, region, node_labels),
+            **options.terms(reservation, priority, preemptible, requeue, idle_timeout, warning_signal),
         )
         interruptions.aim_at(job)
         if not job.isolated:
@@ -93,7 +107,7 @@ def run(
             note(f"{job.name} is {job.status}. Follow it with `gpuaas logs -f {job.name}`.")
             ssh_config.refresh(client)
             return
-        job, code = _attend(client, job, interruptions)
+        job, code = _attend(client, job, others, interruptions)
         if fetch and job.started_at and not interruptions:
             interruptions.let_go()
             failure = max(_fetch(client, job, path, sent) for path in fetch)
@@ -169,12 +183,17 @@ class _Interruptions(list[int]):
         sys.exit(128 + self[0])
 
 
-def _attend(client: Client, job: Allocation, interruptions: list[int]) -> tuple[Allocation, int]:
+def _attend(
+    client: Client, job: Allocation, others: list[Allocation], interruptions: list[int]
+) -> tuple[Allocation, int]:
+    """`others` are the rest of its group. The code is that of the first whose own command failed."""
     if job.status == "requested":
         note(f"{job.name}: {job.reason} Ctrl-C gives up.")
     ended = threading.Event()
-    if job.hourly_price:
-        threading.Thread(target=_pass_on_warnings, args=(client, ended), daemon=True).start()
+    threading.Thread(target=run_warnings.pass_on, args=(client, job, ended), daemon=True).start()
+    relays = [threading.Thread(target=_relay, args=(client, each), daemon=True) for each in others]
+    for relay in relays:
+        relay.start()
     try:
         _write(client.allocations.follow(job.id))
     except OSError as error:
@@ -183,47 +202,53 @@ def _attend(client: Client, job: Allocation, interruptions: list[int]) -> tuple[
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         interruptions.append(signal.SIGPIPE)
+    for relay in relays:
+        relay.join()
     ended.set()
-    job = client.allocations.wait(job.id)
-    if job.reason and not interruptions:
-        note(f"{job.name}: {job.reason}")
-    note(_receipt(job))
+    members = [client.allocations.wait(each.id) for each in (job, *others)]
+    for member in members:
+        if member.reason and not interruptions:
+            note(f"{member.name}: {member.reason}")
+        note(_receipt(member))
     if interruptions:
-        return job, 128 + interruptions[0]
-    return job, _NO_EXIT_CODE if job.exit_code is None else job.exit_code
+        return members[0], 128 + interruptions[0]
+    members_by_blame = sorted(members, key=lambda each: each.reason_code == "group_member_ended")
+    codes = (_NO_EXIT_CODE if each.exit_code is None else each.exit_code for each in members_by_blame)
+    return members[0], next(filter(None, codes), 0)
 
 
-def _pass_on_warnings(client: Client, ended: threading.Event) -> None:
-    """Each once, while it holds. A token that may not read billing goes without."""
-    told: dict[tuple[str, str], datetime | None] = {}
-    pause = _FIRST_WARNINGS_SECONDS
-    while not ended.wait(pause):
-        pause = min(2 * pause, _WARNINGS_SECONDS)
-        with suppress(GpuaasError):
-            current = {(each.type, each.subject): each for each in client.billing.warnings()}
-            told = {key: at for key, at in told.items() if key in current}
-            for key, warning in current.items():
-                said, now = told.get(key), warning.stop_at
-                if (key not in told or (said and now and said - now > _MUCH_SOONER)) and not ended.is_set():
-                    note(f"Warning: {warning.message}")
-                    told[key] = now
+def _relay(client: Client, member: Allocation) -> None:
+    """Another member's output, in whole lines that name its rank. The first member's stays as it is."""
+    rest = b""
+    with suppress(OSError, GpuaasError):
+        for chunk in itertools.chain(client.allocations.follow(member.id), [None]):
+            *lines, rest = (rest + (b"\n" * bool(rest) if chunk is None else chunk)).split(b"\n")
+            if len(rest) > _LONGEST_LINE_BYTES:
+                lines, rest = [*lines, rest], b""
+            _write([b"".join(b"[%d] %s\n" % (member.rank or 0, line) for line in lines)])
 
 
 def _release(client: Client, job: Allocation) -> None:
     try:
-        client.allocations.release(job.id)
+        if job.group_id:
+            client.groups.release(job.group_id)
+        else:
+            client.allocations.release(job.id)
     except GpuaasError as error:
         if not (isinstance(error, ApiError) and error.status == 409):
             note(f"It may still be running: {error} Stop it with `gpuaas allocations release {job.name}`.")
 
 
 def _receipt(job: Allocation) -> str:
-    cost = f"cost {job.cost} {job.currency}"
+    cost = "is paid for by its booking" if job.reservation_id else f"cost {job.cost} {job.currency}"
     if not (job.started_at and job.ended_at):
         return f"{job.name} did not run, and {cost}."
-    size = f"{job.gpus} GPU{'s' * (job.gpus != 1)}" if job.gpus else "CPUs"
+    size = (f"{job.gpus} GPU{'s' * (job.gpus != 1)}" if job.gpus else "CPUs") + pretence(job) + isolation(job)
     seconds = (job.ended_at - job.started_at).total_seconds()
-    return f"{job.name} ran for {seconds:.2f} s on {size}{pretence(job)}{isolation(job)} of {job.sku}, and {cost}."
+    earlier = (
+        f" after {job.attempts - 1} preempted attempt{'s' * (job.attempts > 2)}" if job.attempts > 1 else ""
+    )
+    return f"{job.name} ran for {seconds:.2f} s on {size} of {job.sku}{earlier}, and {cost}."
 
 
 def _write(chunks: Iterable[bytes]) -> None:

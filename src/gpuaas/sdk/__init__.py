@@ -36,7 +36,7 @@ from gpuaas.wire.resources import (
     User,
 )
 
-_LOADED_LATE = ("access", "billing", "delivery", "ssh_keys", "storage", "volumes")
+_LOADED_LATE = ("access", "billing", "calendar", "delivery", "ssh_keys", "storage", "volumes")
 
 if TYPE_CHECKING:
     from gpuaas.wire.access import Port, PortLink, Recording, SshHosts, Terminal, TerminalToken
@@ -55,6 +55,20 @@ if TYPE_CHECKING:
         Statement,
         StatementLine,
         UsageGroup,
+    )
+    from gpuaas.wire.calendar import (
+        AllocationGroup,
+        CalendarFeed,
+        Clash,
+        FreeSpan,
+        FreeTime,
+        MaintenanceWindow,
+        NewCalendarFeed,
+        Occurrence,
+        Period,
+        Quote,
+        Reservation,
+        Standing,
     )
     from gpuaas.wire.delivery import (
         DeadLetter,
@@ -91,6 +105,7 @@ else:
 
 __all__ = [
     "Allocation",
+    "AllocationGroup",
     "ApiError",
     "AuditEntry",
     "Availability",
@@ -98,7 +113,9 @@ __all__ = [
     "BillingTerms",
     "BillingWarning",
     "Budget",
+    "CalendarFeed",
     "Checkout",
+    "Clash",
     "Client",
     "DeadLetter",
     "DeviceSignOn",
@@ -109,6 +126,8 @@ __all__ = [
     "FileSystem",
     "FileSystemDetail",
     "Forecast",
+    "FreeSpan",
+    "FreeTime",
     "GpuaasError",
     "Grant",
     "GroupMapping",
@@ -117,7 +136,9 @@ __all__ = [
     "HostMountDetail",
     "Invitation",
     "LedgerEntry",
+    "MaintenanceWindow",
     "Member",
+    "NewCalendarFeed",
     "NewInvitation",
     "NewToken",
     "Node",
@@ -128,17 +149,21 @@ __all__ = [
     "NotSignedIn",
     "Notification",
     "NotificationPreference",
+    "Occurrence",
     "Org",
     "PackedFolder",
     "Payment",
+    "Period",
     "Policy",
     "Port",
     "PortLink",
     "Portal",
     "Project",
     "ProviderKeys",
+    "Quote",
     "Recording",
     "Refund",
+    "Reservation",
     "Revenue",
     "Secret",
     "ServiceAccount",
@@ -149,6 +174,7 @@ __all__ = [
     "Sku",
     "SshHosts",
     "SshKey",
+    "Standing",
     "Statement",
     "StatementLine",
     "StorageEntry",

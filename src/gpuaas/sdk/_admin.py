@@ -13,6 +13,7 @@ from gpuaas.wire import resources as r
 if TYPE_CHECKING:
     from gpuaas.sdk._access import Recordings
     from gpuaas.sdk._billing import AdminBilling
+    from gpuaas.sdk._calendar import AdminCalendar
     from gpuaas.sdk._site import AllVolumes, FileSystems, HostMounts, SiteUsers
     from gpuaas.sdk._webhooks import DeadLetters
 
@@ -104,8 +105,12 @@ class Nodes(Area):
         region: str | None = None,
         labels: Mapping[str, str] | None = None,
         org_ids: Sequence[str] | None = None,
+        max_duration: int | None = None,
+        bookings_only: bool | None = None,
     ) -> r.NodeDetail:
+        """A `max_duration` of 0 lifts the cap."""
         body = given(region=region, labels=labels, org_ids=org_ids)
+        body |= given(max_duration=max_duration, bookings_only=bookings_only)
         return self._http.change(r.NodeDetail, "PATCH", path("admin", "nodes", node), body)
 
     def join_token(self, node: str) -> r.NodeInvitation:
@@ -243,6 +248,12 @@ class Admin(Area):
         self.policies = Policies(http)
         self.sign_on = SignOn(http)
         self.audit_logs = AuditLogs(http, "admin/audit-logs")
+
+    @cached_property
+    def calendar(self) -> "AdminCalendar":
+        from gpuaas.sdk._calendar import AdminCalendar
+
+        return AdminCalendar(self._http)
 
     @cached_property
     def dead_letters(self) -> "DeadLetters":

@@ -2,7 +2,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from gpuaas.sdk._errors import ApiError, Unreachable
 from gpuaas.sdk._transport import Area, given, path
@@ -19,6 +19,46 @@ _NOT_YET = {
     "active": {"requested", "provisioning"},
     "final": {"requested", "provisioning", "active", "releasing", "release_failed"},
 }
+
+
+class Wanted(TypedDict, total=False):
+    """What narrows the choice of SKU and node."""
+
+    gpu_memory_mib: int | None
+    region: str | None
+    node_labels: Mapping[str, str] | None
+
+
+class Terms(Wanted, total=False):
+    """How work waits, and how it ends."""
+
+    priority: int | None
+    preemptible: bool
+    requeue: bool
+    reservation_id: str | None
+    idle_timeout: int | None
+    warning_signal: str | None
+
+
+def request_body(
+    *,
+    env: Mapping[str, str] | None = None,
+    volumes: Sequence[str] = (),
+    secrets: Sequence[str] = (),
+    **others: Any,
+) -> dict[str, Any]:
+    """What has its default is left out, so that an older server takes the rest."""
+    extras = {
+        "env": dict(env or {}),
+        "volumes": [_mount(volume) for volume in volumes],
+        "secrets": [*secrets],
+    }
+    body = given(**others) | {name: value for name, value in extras.items() if value}
+    return {
+        name: dict(value) if isinstance(value, Mapping) else value
+        for name, value in body.items()
+        if value is not False
+    }
 
 
 class Allocations(Area):
@@ -40,21 +80,17 @@ class Allocations(Area):
         must_keep_home: bool = False,
         labels: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
+        **terms: Unpack[Terms],
     ) -> Allocation:
         """Returns as soon as it is accepted. Without a command, it is held until released.
 
         Each of `volumes` is `NAME:PATH`, or `NAME:PATH:ro`. Each of `secrets` becomes a variable of its name.
         """
-        body = given(sku=sku, gpus=gpus, command=command, name=name, duration=duration, queue=queue)
-        extras = {
-            "env": dict(env or {}),
-            "volumes": [_mount(volume) for volume in volumes],
-            "secrets": [*secrets],
-            "sent_folder_id": sent_folder_id,
-            "must_keep_home": must_keep_home,
-            "labels": dict(labels or {}),
-        }
-        body |= {name: value for name, value in extras.items() if value}
+        body = request_body(
+            sku=sku, gpus=gpus, command=command, name=name, duration=duration, queue=queue, **terms
+        )
+        body |= request_body(env=env, volumes=volumes, secrets=secrets, labels=labels)
+        body |= request_body(sent_folder_id=sent_folder_id, must_keep_home=must_keep_home)
         return self._http.change(Allocation, "POST", "allocations", body, idempotency_key)
 
     def get(self, allocation: str) -> Allocation:
@@ -101,6 +137,15 @@ class Allocations(Area):
 
     def release(self, allocation: str) -> Allocation:
         return self._http.change(Allocation, "POST", path("allocations", allocation, "release"))
+
+    def extend(self, allocation: str, seconds: int | None = None) -> Allocation:
+        """Without `seconds`, it lifts an idle warning or, if there is none, adds up to an hour."""
+        return self._http.change(
+            Allocation, "POST", path("allocations", allocation, "extend"), given(seconds=seconds)
+        )
+
+    def set_priority(self, allocation: str, priority: int) -> Allocation:
+        return self._http.change(Allocation, "PATCH", path("allocations", allocation), {"priority": priority})
 
 
 def _mount(text: str) -> dict[str, object]:

@@ -13,6 +13,7 @@ from gpuaas.sdk._transport import Transport
 if TYPE_CHECKING:
     from gpuaas.sdk._access import Ports, Ssh, Terminals
     from gpuaas.sdk._billing import Billing
+    from gpuaas.sdk._calendar import Groups, Quotes, Reservations
     from gpuaas.sdk._live import Events, Notifications
     from gpuaas.sdk._run_files import RunFiles
     from gpuaas.sdk._secrets import Secrets
@@ -132,6 +133,24 @@ class Client:
         from gpuaas.sdk._billing import Billing
 
         return Billing(self._http)
+
+    @cached_property
+    def reservations(self) -> "Reservations":
+        from gpuaas.sdk._calendar import Reservations
+
+        return Reservations(self._http)
+
+    @cached_property
+    def groups(self) -> "Groups":
+        from gpuaas.sdk._calendar import Groups
+
+        return Groups(self._http)
+
+    @cached_property
+    def quote(self) -> "Quotes":
+        from gpuaas.sdk._calendar import Quotes
+
+        return Quotes(self._http)
 
     def close(self) -> None:
         self._http.close()

@@ -3,6 +3,7 @@ import typer
 from gpuaas.cli.admin import (
     allocations,
     billing,
+    calendar,
     dead_letters,
     nodes,
     policies,
@@ -23,6 +24,7 @@ for part in (
     nodes.app,
     skus.app,
     allocations.app,
+    calendar.app,
     site.volumes,
     site.file_systems,
     site.host_mounts,

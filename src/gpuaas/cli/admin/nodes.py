@@ -94,13 +94,30 @@ def update(
     region: Region = None,
     labels: Labels = None,
     orgs: KeptFor = None,
+    max_duration: Annotated[
+        int | None,
+        typer.Option(
+            parser=lambda text: 0 if text.lower() == "none" else arguments.seconds(text),
+            metavar="TIME",
+            help="The longest that work outside a booking stays on it, or none.",
+        ),
+    ] = None,
+    bookings_only: Annotated[
+        bool | None,
+        typer.Option("--bookings-only/--any-work", help="Keep it for bookings and preemptible work."),
+    ] = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Change its region, or replace all its labels or orgs."""
+    """Change its region or what it takes, or replace all its labels or orgs."""
     with session() as client:
         _show_state(
             client.admin.nodes.update(
-                node, region=region, labels=arguments.labels(labels), org_ids=kept_for(client, orgs)
+                node,
+                region=region,
+                labels=arguments.labels(labels),
+                org_ids=kept_for(client, orgs),
+                max_duration=max_duration,
+                bookings_only=bookings_only,
             ),
             output,
         )

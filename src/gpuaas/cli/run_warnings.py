@@ -1,0 +1,55 @@
+"""What `gpuaas run` says on stderr while it attends a job: of money that runs out, and of an end that nears."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from gpuaas.cli.output import note
+from gpuaas.sdk import Allocation, Client, GpuaasError
+
+_MUCH_SOONER = timedelta(minutes=5)
+_SOON = timedelta(minutes=10)
+_FIRST_SECONDS, _LATER_SECONDS = 1, 30
+
+
+def pass_on(client: Client, job: Allocation, ended: threading.Event) -> None:
+    """Each once, while it holds. A token that may not read billing goes without that."""
+    told: dict[tuple[str, str], datetime | None] = {}
+    said: set[str] = set()
+    pause = _FIRST_SECONDS
+    while not ended.wait(pause):
+        pause = min(2 * pause, _LATER_SECONDS)
+        with suppress(GpuaasError):
+            for news in _news_of(client.allocations.get(job.id)):
+                if news not in said and not ended.is_set():
+                    note(news)
+                    said.add(news)
+            current = (
+                {(each.type, each.subject): each for each in client.billing.warnings()}
+                if job.hourly_price
+                else {}
+            )
+            told = {key: at for key, at in told.items() if key in current}
+            for key, warning in current.items():
+                before, now = told.get(key), warning.stop_at
+                if (
+                    key not in told or (before and now and before - now > _MUCH_SOONER)
+                ) and not ended.is_set():
+                    note(f"Warning: {warning.message}")
+                    told[key] = now
+
+
+def _news_of(job: Allocation) -> Iterator[str]:
+    keep = f"Keep it with `gpuaas allocations extend {job.name}`."
+    if job.reservation_id:
+        keep = f"Get more time with `gpuaas reservations extend {job.occurrence_id}`."
+    if preempted := job.attempts - (job.status != "requested") if job.attempts else 0:
+        yield f"{job.name} was preempted, and runs afresh as attempt {preempted + 1}."
+    if job.idle_ends_at:
+        yield f"Warning: {job.name} is idle, and is released at {job.idle_ends_at.astimezone():%H:%M:%S}. {keep}"
+    if job.status == "active" and job.ends_at and job.started_at:
+        if job.ends_at - datetime.now(UTC) < min(_SOON, (job.ends_at - job.started_at) / 2):
+            yield f"Warning: {job.name} ends at {job.ends_at.astimezone():%H:%M:%S}. {keep}"
+        elif not job.duration:
+            yield f"{job.name} can run until {job.ends_at.astimezone():%Y-%m-%d %H:%M}."
