@@ -23,7 +23,7 @@ lint: .venv/.synced
 
 bench: .venv/.synced
 	$(BIN)/python -m compileall -q src
-	failed=0; for each in money.py upload_memory.py beside_openssh.py beside_fastapi.py "beside_slurm.py $(ARGS)"; do \
+	failed=0; for each in scheduling.py money.py upload_memory.py beside_openssh.py beside_fastapi.py "beside_slurm.py $(ARGS)"; do \
 		$(BIN)/python bench/$$each || failed=1; done; exit $$failed
 
 openapi: .venv/.synced

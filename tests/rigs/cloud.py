@@ -16,7 +16,7 @@ from gpuaas.agent import identity
 from gpuaas.agent.node import Agent
 from gpuaas.agent.recuts import cannot_cut
 from gpuaas.server import app
-from gpuaas.server.allocations import faults, jobs, running_out, time_limits
+from gpuaas.server.allocations import faults, jobs, preemption, running_out, time_limits
 from gpuaas.server.check import check
 from gpuaas.server.identity import tokens, users
 from gpuaas.server.kit import audit, sealing
@@ -300,6 +300,7 @@ class Cloud:
             faults.follow_nodes,
             upkeep.tend_those_due,
             upkeep.tend_those_in_trouble,
+            preemption.clear_for_maintenance,
             time_limits.warn_of_ends,
             jobs.meet_deadlines,
             jobs.give_up_lost_nodes,

@@ -4,6 +4,7 @@ import pytest
 import structlog
 
 from gpuaas.server.fleet import authority, enrolment
+from tests.rigs.calendar import Diary
 from tests.rigs.cloud import Cloud, http_client
 
 
@@ -43,3 +44,8 @@ def alice(cloud):
 @pytest.fixture
 def admin(cloud):
     return cloud.admin
+
+
+@pytest.fixture
+def diary(cloud):
+    return Diary(cloud)

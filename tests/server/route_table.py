@@ -18,6 +18,7 @@ PASSWORD = "long enough"
 SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 42
 """All but its last character."""
 HOST_MOUNT = {"source": "/srv/sets", "path": "/sets", "project_ids": ["{project}"]}
+WINDOW = {"node": "spare", "start": "now", "end": "2999-01-01T00:00Z", "reason": "test"}
 CREDIT = {"amount": "1.00", "reason": "test"}
 
 
@@ -125,6 +126,26 @@ EXAMPLES = [
     Example("POST", "admin/orgs/{org}/refunds", "admin", CREDIT),
     Example("POST", "admin/users/{payer}/refunds", "admin", CREDIT),
     Example("POST", "allocations", "member", {"gpus": 1}),
+    Example("POST", "quotes", "viewer", {"gpus": 1}),
+    Example("POST", "allocations/{job}/extend", "member"),
+    Example("PATCH", "allocations/{job}", "member", {"priority": 1}),
+    Example("POST", "allocation-groups", "member", {"nodes": 2, "queue": True}),
+    *_reads("viewer", "allocation-groups", "allocation-groups/{group}"),
+    Example("POST", "allocation-groups/{group}/release", "member"),
+    Example("POST", "reservations", "member", {"start": "now", "duration": 60}),
+    *_reads("viewer", "reservations", "reservations/{booking}", "reservations.ics", "calendar-feeds"),
+    *_reads("viewer", "availability/calendar?sku={sku}"),
+    Example("POST", "reservations/{booking}/extend", "member", {"seconds": 60}),
+    Example("POST", "reservations/{booking}/cancel", "member"),
+    Example("POST", "calendar-feeds", "member"),
+    Example("GET", "auth/calendar.ics", "anyone", elsewhere=True),
+    Example("DELETE", "calendar-feeds/{feed}", "member"),
+    *_reads(
+        "ops", *(f"admin/{path}" for path in ("reservations", "queue", "history", "maintenance-windows"))
+    ),
+    Example("POST", "admin/reservations/{other_booking}/cancel", "ops", {"reason": "test"}),
+    Example("DELETE", "admin/maintenance-windows/{window}", "ops"),
+    Example("POST", "admin/maintenance-windows", "ops", WINDOW),
     Example("POST", "sent-folders", "member", elsewhere=True),
     *_reads("member", "allocations/{ended_job}/files", "allocations/{ended_job}/files/archive"),
     Example("DELETE", "allocations/{ended_job}/files", "member"),
@@ -221,6 +242,7 @@ class Scene:
         org, project = alice.user.personal_org_id, alice.user.default_project_id
         node = await cloud.add_node()
         await cloud.add_node("spare", cards=0)
+        await cloud.add_node("n2")
         money = await self._money(cloud)
         roles = {"viewer": "viewer", "member": "member", "manager": "admin"}
         self.people = {who: await cloud.new_member(who, role, org=org) for who, role in roles.items()}
@@ -258,6 +280,13 @@ class Scene:
             "job": self.people["member"].allocate(),
             "other_job": alice.allocate(),
             "ended_job": left_a_home(self.people["member"], node),
+            "group": self.people["member"].post("allocation-groups", {"nodes": 2}),
+            "booking": self.people["member"].post(
+                "reservations", {"start": "now", "duration": 60}, key="old"
+            ),
+            "other_booking": alice.post("reservations", {"start": "now", "duration": 60}, key="old"),
+            "feed": self.people["member"].post("calendar-feeds"),
+            "window": admin.post("admin/maintenance-windows", WINDOW),
             "volume": self.people["member"].post("volumes", {"name": "old"}),
             "other_volume": alice.post("volumes", {"name": "other"}),
             "file_system": admin.post("admin/file-systems", {"name": "old", "path": "/mnt/old"}),

@@ -31,6 +31,9 @@ DAMAGE = {
         INSERT INTO storage_usage SELECT id, 0, 1 FROM projects;
         INSERT INTO storage_entries (project_id, path, size_bytes, modified_at)
             SELECT id, 'a/b', 0, now() FROM projects""",
+    "bookings have their slots, and hold money and run meters only while they should": """
+        UPDATE claims SET live = false WHERE purpose = 'booking'""",
+    "shares count the claims that are in use": "UPDATE shares SET running = 0",
     "no slot is leaked": "UPDATE allocations SET status = 'failed' WHERE status = 'active'",
     "placed allocations occupy their slots": "DELETE FROM occupied_slots",
     "allocations that wait for a node have an order out to it": "DELETE FROM node_tasks",
@@ -38,16 +41,23 @@ DAMAGE = {
 
 
 @pytest.mark.unsound
-@pytest.mark.parametrize("name", check._CHECKS)
-async def test_each_check_finds_the_damage_that_it_is_for(cloud, node, alice, name):
+async def test_each_check_finds_the_damage_that_it_is_for(cloud, node, alice, diary):
     await alice.allocate()
     stopping = await alice.allocate()
+    await diary.book(alice, 1, 1, 2)
     await node.disconnect()
     await alice.release(stopping)
     assert await cloud.faults() == []
 
-    await cloud.db.pool.execute(DAMAGE[name])
-    assert name in await cloud.faults()
+    await cloud.stop()
+    connection = await asyncpg.connect(cloud.settings.database_url)
+    for name, sql in check._CHECKS.items():
+        await connection.execute(f"BEGIN; {DAMAGE[name]}")
+        assert await connection.fetch(sql), name
+        await connection.execute("ROLLBACK")
+    await connection.execute(DAMAGE["no slot is leaked"])
+    await connection.close()
+    assert "no slot is leaked" in await cloud.faults()
 
 
 @pytest.mark.parametrize("table", ["claim_slots", "occupied_slots"])

@@ -77,7 +77,7 @@ async def another_tenant_gets_nothing(scene, example):
 
 
 async def test_every_mutation_is_audited_once_however_often_it_is_repeated_under_one_key(cloud, scene):
-    for number, example in enumerate(each for each in EXAMPLES if each.method != "GET"):
+    for number, example in enumerate(each for each in EXAMPLES if not each.route.reads):
         assert example.route.action
         assert (example.route.key is KeyRule.EXEMPT) == (example.who == "anyone" or example.route.raw_body), (
             example

@@ -24,7 +24,7 @@ async def test_freed_gpus_go_to_exactly_one_of_two_simultaneous_requests(node, a
 
     winner, loser = sorted(replies, key=lambda reply: reply.status_code)
     assert winner.json()["gpu_ids"] == jobs[1]["gpu_ids"]
-    assert (loser.status_code, loser.json()["details"]) == (409, {"reasons": {"gpus_busy": 1}})
+    assert (loser.status_code, loser.json()["details"]["reasons"]) == (409, {"gpus_busy": 1})
 
 
 async def test_simultaneous_requests_never_oversell_cpus(cloud, admin, alice):
@@ -34,12 +34,12 @@ async def test_simultaneous_requests_never_oversell_cpus(cloud, admin, alice):
     assert Counter(reply.status_code for reply in replies) == {202: 4, 409: 6}
 
 
-async def test_the_queue_is_first_come_and_a_small_job_does_not_overtake(node, alice):
+async def test_a_small_job_without_a_duration_does_not_overtake(node, alice):
     holders = [await alice.allocate(4), await alice.allocate(3)]
     large = await alice.request(5, queue=True)
     small = await alice.request(1, queue=True)
     refusal = await alice.refused(409, "sku_unavailable", "POST", "allocations", {"gpus": 1})
-    assert refusal["details"] == {"reasons": {"queued_ahead": 1}}
+    assert refusal["details"]["reasons"] == {"queued_ahead": 1}
     assert (small["status"], small["reason_code"]) == ("requested", "waiting_for_capacity")
 
     await alice.release(holders[0])
@@ -67,7 +67,7 @@ async def test_a_waiter_gives_up_at_its_deadline(cloud, node, alice):
 async def test_a_waiter_starts_when_a_node_is_resumed(node, admin, alice):
     await admin.post("admin/nodes/n1/drain")
     refusal = await alice.refused(409, "sku_unavailable", "POST", "allocations", {"gpus": 1})
-    assert refusal["details"] == {"reasons": {"node_draining": 1}}
+    assert refusal["details"]["reasons"] == {"node_draining": 1}
     waiter = await alice.request(queue=True)
     assert waiter["reason_code"] == "no_node_in_service"
     await admin.post("admin/nodes/n1/resume")
@@ -142,8 +142,7 @@ async def test_without_a_sku_the_cheapest_with_nodes_is_chosen(cloud, admin, ali
     await alice.refused(404, "sku_not_found", "POST", "allocations", {"sku": "cheap"})
 
 
-async def test_a_node_with_room_is_found_behind_a_shortlist_full_of_nodes_without(cloud, alice, monkeypatch):
-    monkeypatch.setattr("gpuaas.server.scheduling.snapshot._SHORTLIST", 2)
+async def test_a_node_with_room_is_found_behind_fuller_ones_that_lack_memory(cloud, alice):
     for name in ("small1", "small2"):
         await cloud.add_node(name, cards=2, memory_mib=1500)
     roomy = await cloud.add_node("roomy")

@@ -33,7 +33,10 @@ class Job:
 
 
 class Model:
-    def __init__(self):
+    """Nothing declares a duration, so nothing is backfilled. One of the two people is in a higher tier."""
+
+    def __init__(self, favoured):
+        self.favoured = favoured
         self.jobs = []
         self.now = Decimal(0)
         self.online = True
@@ -45,8 +48,9 @@ class Model:
     def free(self):
         return GPUS - sum(job.gpus for job in self.having("active", "releasing"))
 
-    def has_room(self, gpus):
-        return self.online and gpus <= self.free and not self.having("requested")
+    def has_room(self, gpus, owner):
+        ahead = [job for job in self.having("requested") if job.owner in (owner, self.favoured)]
+        return self.online and gpus <= self.free and not ahead
 
     def wait(self, seconds):
         self.now += seconds
@@ -63,7 +67,7 @@ class Model:
             job.unvouched = 0
             if job.status == "releasing" or job.exited:
                 job.status = "released"
-        for job in self.having("requested"):
+        for job in sorted(self.having("requested"), key=lambda job: job.owner is not self.favoured):
             if job.gpus > self.free:
                 break
             job.status, job.started = "active", self.now
@@ -75,13 +79,13 @@ class Driver:
     def __init__(self, cloud, node, people, seed):
         self.cloud, self.node, self.people = cloud, node, people
         self.random = random.Random(seed)
-        self.model = Model()
+        self.model = Model(people[0])
 
     async def request(self):
         owner, gpus = self.random.choice(self.people), self.random.choice([1, 1, 2, 3, 5, 8])
         queue = self.random.random() < 0.6
         reply = await owner.send("POST", "allocations", {"gpus": gpus, "queue": queue, "command": ["work"]})
-        assert reply.status_code == (202 if queue or self.model.has_room(gpus) else 409), reply.text
+        assert reply.status_code == (202 if queue or self.model.has_room(gpus, owner) else 409), reply.text
         if reply.is_success:
             self.model.jobs.append(Job(reply.json(), owner))
 
@@ -142,6 +146,7 @@ class Driver:
 async def test_random_operations_match_a_simple_model(cloud, node, seed):
     await cloud.admin.ok("PATCH", "admin/skus/gpu", {"hourly_price": str(PRICE)})
     await cloud.set_policy("allocation.release_timeout_seconds", 86400)
+    await cloud.set_policy("queue.tier", 1, org_id=cloud.alice.user.personal_org_id)
     driver = Driver(cloud, node, [cloud.alice, await cloud.new_user("bob")], seed)
     model = driver.model
     operations = [

@@ -73,7 +73,7 @@ async def test_a_hold_must_fit_the_balance_and_the_budgets_and_counts_against_bo
 
     async def place(micros):
         async with cloud.db.transaction() as tx:
-            return await holds.place(tx, spender, micros, "Tuesday")
+            return (await holds.place(tx, spender, [holds.Promise(micros, "Tuesday", tx.now())]))[0]
 
     hold = await place(99_990_000)
     assert await place(0) is None

@@ -161,7 +161,7 @@ async def test_work_is_spared_while_its_hold_covers_it_and_no_longer(cloud, node
     other = await bob.allocate()
     async with cloud.db.transaction() as tx:
         spender = Spender(bob.user.personal_org_id, bob.user.default_project_id, bob.user.id)
-        hold_id = await holds.place(tx, spender, 1_500_000, "test")
+        [hold_id] = await holds.place(tx, spender, [holds.Promise(1_500_000, "test", tx.now())])
         tx.write("UPDATE meters SET hold_id = $2 WHERE resource_id = $1", covered["id"], hold_id)
     await cloud.live_through(seconds=500)
     await bob.reaches(other, "released")

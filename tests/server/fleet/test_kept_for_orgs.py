@@ -31,6 +31,7 @@ async def test_an_org_with_a_node_of_its_own_still_queues_for_shared_ones(cloud,
     bob = await cloud.new_user("bob")
     await cloud.add_node("kept", cards=1)
     await admin.ok("PATCH", "admin/nodes/kept", {"org_ids": [alice.user.personal_org_id]})
+    await cloud.set_policy("queue.tier", 1, org_id=bob.user.personal_org_id)
     await bob.allocate(4)
     await bob.request(8, queue=True)
     refusal = await alice.refused(409, "sku_unavailable", "POST", "allocations", {"gpus": 2})

@@ -143,7 +143,8 @@ class History:
         fits = micros <= self.model.balance - self.model.held
         with suppress(PaymentRequired):
             async with self.cloud.db.transaction() as tx:
-                self.model.holds[hold := await holds.place(tx, self.spender, micros, "test")] = micros
+                [hold] = await holds.place(tx, self.spender, [holds.Promise(micros, "test", tx.now())])
+                self.model.holds[hold] = micros
             assert fits
             self.did.add("hold")
             return await self.start(hold)

@@ -100,11 +100,7 @@ class Board:
         return None
 
     async def _repack(self, need: Need, claim_ids: Sequence[str], nodes: Iterable[Node]) -> bool:
-        chosen = (
-            repacking.lightest(need, nodes, need.nodes)
-            if self._failed_repackings < _MOST_FAILED_REPACKINGS
-            else []
-        )
+        chosen = repacking.lightest(need, nodes) if self._failed_repackings < _MOST_FAILED_REPACKINGS else []
         if not chosen or repacking.overbooked(need, chosen):
             return False
         end = need.start + need.shortest_on(chosen[0].machine)

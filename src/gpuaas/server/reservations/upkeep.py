@@ -85,10 +85,11 @@ async def tend(tx: Transaction, occurrence: Occurrence) -> None:
 async def _keep_promise(tx: Transaction, occurrence: Occurrence) -> None:
     now, starts_at = tx.now(), occurrence.starts_at
     failed = await _escape(tx, occurrence)
-    broken_before = occurrence.reason_code and occurrence.due_at == starts_at
+    kept_waiting = (occurrence.due_at or now) > starts_at
+    broken_before = occurrence.reason_code and not kept_waiting
     may_return = not broken_before or all(node.machine.status == "offline" for node, _ in failed)
     if not failed and starts_at <= now:
-        on_time = now - starts_at <= _ON_TIME and occurrence.due_at == starts_at
+        on_time = now - starts_at <= _ON_TIME and not kept_waiting
         await occurrences.start(tx, occurrence, starts_at if on_time else now)
     elif not failed:
         _mark(tx, occurrence, None, starts_at)

@@ -62,13 +62,18 @@ def _refusals(need: Need, counts: list[Counter[Reason]], longest_seconds: float)
 
 
 def _rank(need: Need, node: Node, found: Room) -> _Rank:
-    """Nobody evicted, the longest stay, and then the best fit, which keeps whole nodes for large needs."""
+    """Nobody evicted, the longest stay, the org's own nodes, and the best fit, which keeps whole nodes free."""
     free, evicts = found.free, 0
     if need.at_once and (free & ~node.occupied).bit_count() < need.gpus:
         evicts = 1 if any(each.leaving and each.mask & free for each in node.occupants) else 2
     in_a_gap = (free & node.held).bit_count() >= need.gpus
     spare = node.machine.capacity.cpu_millis - sum(each.resources.cpu_millis for each in node.occupants)
-    fit = (in_a_gap if need.purpose is Purpose.PREEMPTIBLE else not in_a_gap, free.bit_count(), spare)
+    fit = (
+        not node.machine.org_ids,
+        in_a_gap if need.purpose is Purpose.PREEMPTIBLE else not in_a_gap,
+        free.bit_count(),
+        spare,
+    )
     return (evicts, -found.end), fit
 
 

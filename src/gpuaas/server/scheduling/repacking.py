@@ -6,10 +6,12 @@ that finds room whenever there is any. Across nodes it backtracks, within a budg
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
 from typing import NamedTuple
 
 from gpuaas.server.scheduling import room
-from gpuaas.server.scheduling.model import Hold, Need, Node, Plan, Purpose, Reason
+from gpuaas.server.scheduling.model import Hold, Need, Node, Plan, Purpose, Reason, Resources
 
 _SPARE_NODES = 8
 _MOST_MOVABLE = 120
@@ -30,27 +32,30 @@ class Item(NamedTuple):
     """These two come from parts of its family that stay where they are."""
 
 
-def lightest(need: Need, nodes: Iterable[Node], count: int) -> list[Node]:
-    """Those of the need's market that hold least during its time."""
+def lightest(need: Need, nodes: Iterable[Node]) -> list[Node]:
+    """Those of its market that hold least during its time. A few may be too small for it, but not for others."""
     start, loads = need.start, []
+    end = start + (need.seconds or 0) + need.cleanup_seconds
+    least = replace(need, gpus=min(need.gpus, 1), resources=Resources())
     for node in nodes:
-        if (sold := room.suited(need, node.machine)) is not None and not isinstance(sold, Reason):
-            end, free = start + need.shortest_on(node.machine), sold.bit_count()
+        if isinstance(sold := room.suited(least, node.machine), int):
             load = 0.0
             for hold in node.holds:
                 if hold.start >= end:
                     break
                 if hold.end > start:
                     load += hold.mask.bit_count() * (min(hold.end, end) - max(hold.start, start))
-            loads.append((load / (end - start) - free, node))
-    loads.sort(key=lambda each: each[0])
+            loads.append((load / (end - start) - sold.bit_count(), node))
     fabrics: defaultdict[object, list[Node]] = defaultdict(list)
-    for _, node in loads:
-        members = fabrics[node.machine.fabric if count > 1 else None]
-        members.append(node)
-        if len(members) >= count + _SPARE_NODES:
-            return members
-    return max(fabrics.values(), key=len, default=[])
+    small: list[Node] = []
+    for _, node in sorted(loads, key=itemgetter(0)):
+        if not isinstance(room.suited(need, node.machine), int):
+            small.append(node)
+            continue
+        (members := fabrics[node.machine.fabric if need.nodes > 1 else None]).append(node)
+        if len(members) >= need.nodes + _SPARE_NODES:
+            break
+    return max(fabrics.values(), key=len, default=[]) + small[:_SPARE_NODES]
 
 
 def overbooked(need: Need, nodes: Iterable[Node]) -> bool:
