@@ -25,6 +25,7 @@ _COMMANDS = {
     "budgets": "budgets",
     "ssh-keys": "ssh_keys",
     "storage": "storage",
+    "replay": "replay",
     **{name: name for name in ("admin", "agent", "db")},
 }
 """Each with the module that has it."""

@@ -36,7 +36,7 @@ from gpuaas.wire.resources import (
     User,
 )
 
-_LOADED_LATE = ("access", "billing", "delivery", "ssh_keys", "storage", "volumes")
+_LOADED_LATE = ("access", "billing", "calendar", "delivery", "ssh_keys", "storage", "volumes")
 
 if TYPE_CHECKING:
     from gpuaas.wire.access import Port, PortLink, Recording, SshHosts, Terminal, TerminalToken
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
         StatementLine,
         UsageGroup,
     )
+    from gpuaas.wire.calendar import PastJob
     from gpuaas.wire.delivery import (
         DeadLetter,
         Notification,
@@ -130,6 +131,7 @@ __all__ = [
     "NotificationPreference",
     "Org",
     "PackedFolder",
+    "PastJob",
     "Payment",
     "Policy",
     "Port",

@@ -1,6 +1,7 @@
 """What only an admin can do. Users and nodes can be given by id or by name."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from gpuaas.sdk._billing import AdminBilling
     from gpuaas.sdk._site import AllVolumes, FileSystems, HostMounts, SiteUsers
     from gpuaas.sdk._webhooks import DeadLetters
+    from gpuaas.wire.calendar import PastJob
 
 
 class Users(Area):
@@ -289,3 +291,9 @@ class Admin(Area):
     def events(self) -> Iterator[r.Event]:
         """Oldest first."""
         return self._http.items(r.Event, "admin/events")
+
+    def history(self, *, sku: str | None = None, since: datetime | None = None) -> Iterator["PastJob"]:
+        """The jobs that ran and have ended, oldest first, without preemptible work and work in bookings."""
+        from gpuaas.wire.calendar import PastJob
+
+        return self._http.items(PastJob, "admin/history", sku=sku, since=since)

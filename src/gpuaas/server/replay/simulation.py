@@ -2,46 +2,16 @@
 
 import heapq
 import itertools
-import math
-from bisect import insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import Literal
 
+from gpuaas.server.replay.line import Line
+from gpuaas.server.replay.model import Job, Setup, has_room
 from gpuaas.server.scheduling.backfill import Round
-from gpuaas.server.scheduling.fairness import Standings, Tenant, Usage
+from gpuaas.server.scheduling.fairness import Standings, Usage
 from gpuaas.server.scheduling.model import Machine, Market, Need, Node, Plan, Refusals, Resources, Slot
 
-Policy = Literal["fair", "backfill", "fifo"]
 _MARKET = Market("replay")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    arrival: float
-    seconds: float
-    gpus: int
-    """On all its nodes together."""
-    nodes: int = 1
-    limit: float | None = None
-    org: str = ""
-    project: str = ""
-    priority: int = 0
-    hourly_rate: Decimal | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Setup:
-    nodes: int
-    gpus_per_node: int
-    policy: Policy = "fair"
-    cleanup_seconds: float = 0
-    half_life_seconds: float = 7 * 86400
-
-    def holds(self, job: Job) -> bool:
-        return job.nodes <= self.nodes and job.gpus <= job.nodes * self.gpus_per_node
 
 
 def simulate(jobs: Sequence[Job], setup: Setup) -> list[float]:
@@ -58,47 +28,46 @@ def simulate(jobs: Sequence[Job], setup: Setup) -> list[float]:
     return [cluster.starts[number] for number in range(len(jobs))]
 
 
-@dataclass
-class _Line:
-    org: str
-    sizes: defaultdict[str, list[tuple[int, int, int]]] = field(default_factory=lambda: defaultdict(list))
-    """The waiters of each size, in order: negated priority, position and the job's number."""
+def _free(node: Node) -> int:
+    return len(node.machine.slots) - node.occupied.bit_count()
 
 
 class _Cluster:
     def __init__(self, jobs: Sequence[Job], setup: Setup) -> None:
         self._jobs, self._setup = jobs, setup
-        slots = [Slot(str(n), str(n), str(n)) for n in range(setup.gpus_per_node)]
+        slots = [Slot(str(n), str(n), str(n)) for n in range(max(setup.gpus_by_node))]
         self._nodes = {
-            str(n): Node(Machine(id=str(n), capacity=Resources(), slots=slots, group_address="virtual"))
-            for n in range(setup.nodes)
+            str(n): Node(
+                Machine(id=str(n), capacity=Resources(), slots=slots[:gpus], group_address="virtual")
+            )
+            for n, gpus in enumerate(setup.gpus_by_node)
         }
-        self._lines: dict[str, _Line] = {}
+        self._nodes_by_free = Counter(setup.gpus_by_node)
+        self._reach = 0
+        """No node from this one on has been used."""
+        self._line = Line()
         self._usage: defaultdict[str, Usage] = defaultdict(Usage)
-        self._positions = itertools.count()
         self.ends: list[tuple[float, int, list[str]]] = []
         self.starts: dict[int, float] = {}
 
     def _owners(self, job: Job) -> tuple[str, str]:
-        return (
-            (f"org {job.org}", f"project {job.org}/{job.project}")
-            if self._setup.policy == "fair"
-            else ("", "/")
-        )
+        fair = self._setup.policy == "fair"
+        return (f"org {job.org}", f"project {job.org!r} {job.project}") if fair else ("org", "project")
 
     def join(self, number: int) -> None:
         job = self._jobs[number]
-        org, project = self._owners(job)
-        size = f"/{job.gpus} {job.nodes} {job.limit is None}"
-        priority = 0 if self._setup.policy == "fifo" else job.priority
-        line = self._lines.setdefault(project, _Line(org))
-        insort(line.sizes[size], (-priority, next(self._positions), number))
+        self._line.join(number, job, *self._owners(job), 0 if self._setup.policy == "fifo" else job.priority)
 
     def finish(self, now: float) -> None:
         _, number, node_ids = heapq.heappop(self.ends)
         for node_id in node_ids:
-            self._nodes[node_id] = self._nodes[node_id].without(str(number))
+            self._replace(self._nodes[node_id].without(str(number)))
         self._count(self._jobs[number], -1, now)
+
+    def _replace(self, node: Node) -> None:
+        self._nodes_by_free[_free(self._nodes[node.id])] -= 1
+        self._nodes_by_free[_free(node)] += 1
+        self._nodes[node.id] = node
 
     def _count(self, job: Job, sign: int, now: float) -> None:
         for owner in self._owners(job):
@@ -106,68 +75,58 @@ class _Cluster:
             self._usage[owner] = usage._replace(running=usage.running + sign * job.gpus)
 
     def dispatch(self, now: float) -> None:
-        if not self._lines:
+        if not self._might_start(Round({})):
             return
-        round_, standings = Round(self._nodes), self._standings(now)
-        while turn := self._next(round_, standings):
-            project, size, entry = turn
-            job = self._jobs[entry[2]]
+        round_, standings = Round(self._shortlist()), self._standings(now)
+        while self._might_start(round_) and (waiter := self._line.turn(round_, standings.order())):
+            job = self._jobs[waiter.number]
             need = Need(
                 market=_MARKET,
-                gpus=job.gpus // job.nodes,
+                gpus=waiter.size.gpus_each,
                 nodes=job.nodes,
                 resources=Resources(),
                 start=now,
                 seconds=job.limit,
                 cleanup_seconds=self._setup.cleanup_seconds,
             )
-            if not isinstance(plans := round_.offer(need, size), Refusals):
-                round_.take(need, plans, str(entry[2]))
-                standings.started(project, job.gpus)
-                self._leave_line(project, size, entry)
-                self._start(entry[2], need, plans)
+            if not isinstance(plans := round_.offer(need, waiter.size.name), Refusals):
+                round_.take(need, plans, str(waiter.number))
+                standings.started(waiter.project, job.gpus)
+                self._line.leave(waiter)
+                self._start(waiter.number, need, plans)
             elif self._setup.policy == "fifo":
                 return
 
+    def _might_start(self, round_: Round) -> bool:
+        """A round leaves nothing behind but its starts, so it can end once no waiter has idle GPUs enough."""
+        return any(
+            not round_.passes_over(size.name, None)
+            and has_room(self._nodes_by_free, size.gpus_each, size.nodes)
+            for size in self._line.sizes
+        )
+
+    def _shortlist(self) -> dict[str, Node]:
+        """Unused nodes of one size are alike and are taken in order, so a round needs no more than its waiters want."""
+        if len(self._setup.nodes_by_size) > 1:
+            return self._nodes
+        wanted = sum(size.nodes * waiting for size, waiting in self._line.sizes.items())
+        return dict(itertools.islice(self._nodes.items(), self._reach + wanted))
+
     def _standings(self, now: float) -> Standings:
-        tenants = [
-            Tenant(project, line.org, min(each[0] for each in line.sizes.values())[1])
-            for project, line in self._lines.items()
-        ]
+        tenants = self._line.tenants.values()
         owners = {owner for tenant in tenants for owner in (tenant.org_id, tenant.project_id)}
         half_life = self._setup.half_life_seconds
         return Standings(tenants, {owner: self._usage[owner].by(now, half_life) for owner in owners})
 
-    def _next(self, round_: Round, standings: Standings) -> tuple[str, str, tuple[int, int, int]] | None:
-        for project in standings.order():
-            firsts = []
-            for size, entries in self._lines[project].sizes.items() if project in self._lines else ():
-                if not round_.passes_over(size, None):
-                    hopeful = (
-                        each for each in entries if not round_.passes_over(size, self._jobs[each[2]].limit)
-                    )
-                    for entry in hopeful if round_.led else itertools.islice(hopeful, 1):
-                        length = (self._jobs[entry[2]].limit or math.inf) if round_.led else 0
-                        firsts.append((entry[0], length, entry, size))
-            if firsts:
-                *_, entry, size = min(firsts)
-                return project, size, entry
-        return None
-
-    def _leave_line(self, project: str, size: str, entry: tuple[int, int, int]) -> None:
-        sizes = self._lines[project].sizes
-        sizes[size].remove(entry)
-        if not sizes[size]:
-            del sizes[size]
-        if not sizes:
-            del self._lines[project]
-
     def _start(self, number: int, need: Need, plans: list[Plan]) -> None:
+        # The round's own nodes carry its promise, which must not outlast it.
         job, taken = self._jobs[number], Round({plan.node.id: self._nodes[plan.node.id] for plan in plans})
         taken.take(need, plans, str(number))
-        self._nodes |= taken.nodes
+        for node in taken.nodes.values():
+            self._replace(node)
+            self._reach = max(self._reach, int(node.id) + 1)
         self.starts[number] = need.start
         self._count(job, 1, need.start)
         heapq.heappush(
-            self.ends, (need.start + job.seconds + need.cleanup_seconds, number, list(taken.nodes))
+            self.ends, (need.start + job.run_seconds + need.cleanup_seconds, number, list(taken.nodes))
         )
