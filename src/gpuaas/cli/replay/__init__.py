@@ -112,10 +112,14 @@ def replay(
     ]
     results = schedules(source.workload, setups)
     reports = [report(each, price) for each in results]
-    printing.print_reports(source.workload, setups[0], price, reports, output)
-    if not any(each.runs for each in results if each.setup):
+    fits = any(each.runs for each in results if each.setup)
+    # Neither a closed pipe nor a full disk should cost the other result of a long replay.
+    try:
+        printing.print_reports(source.workload, setups[0], price, reports, output)
+    finally:
+        if fits and not no_chart:
+            chart = chart or chart_file.usual(source.stem)
+            chart.write_text(draw(source.workload, results, reports), encoding="utf-8")
+            note(f"The chart is in {chart}.")
+    if not fits:
         raise Problem("No job fits that fleet. Give more --nodes, or another --gpus-per-node.")
-    if not no_chart:
-        chart = chart or chart_file.usual(source.stem)
-        chart.write_text(draw(source.workload, results, reports), encoding="utf-8")
-        note(f"The chart is in {chart}.")

@@ -186,7 +186,7 @@ def _waits_by_size(series: Sequence[_Series]) -> tuple[list[str], int]:
         for each in series
     ]
     longest = max(1, *(max(one.mean_wait or 0, one.p95_wait or 0) for each in found for one in each.values()))
-    scale, y = (_RIGHT - 130 - _LEFT) / longest, 44
+    scale, y = (_RIGHT - 170 - _LEFT) / longest, 44
     parts = []
     for name in dict.fromkeys(classes.values()):
         parts.append(text(_LEFT - 10, y + 11, name, INK, text_anchor="end"))

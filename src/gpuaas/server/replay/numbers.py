@@ -38,10 +38,11 @@ def readings(text: str) -> dict[str, Decimal]:
 class Numbers:
     """Those of one file. The ones that can be read only one way settle how to read 1,500 and 1.500."""
 
-    def __init__(self, texts: Iterable[str], usual_mark: str | None) -> None:
+    def __init__(self, texts: Iterable[str], *, points_usual: bool) -> None:
         found = (readings(text) for text in set(texts) if "." in text or "," in text)
         marks = {mark for each in found if len(each) == 1 for mark in each}
-        self._mark = marks.pop() if len(marks) == 1 else None if marks else usual_mark
+        self._mark = min(marks) if len(marks) == 1 else None
+        self._points_usual = points_usual and not marks
 
     def number(self, text: str) -> Decimal:
         if text.isascii() and text.isdigit():
@@ -50,6 +51,8 @@ class Numbers:
             raise ValueError("is not a number.")
         if len(values := set(found.values())) == 1:
             return values.pop()
+        if self._points_usual and "," not in text:
+            return found["."]
         if self._mark is None:
             raise ValueError(
                 f"is ambiguous: it may be {min(values)} or {max(values)}. Write {max(values)}, or {min(values)}0."

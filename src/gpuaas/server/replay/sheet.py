@@ -85,5 +85,5 @@ def _rows(text: str, separator: str, after: int) -> Iterator[Row]:
 
 def _is_data(row: Row, header: Row) -> bool:
     """Not an empty row, a comment, or the header again where two files were joined."""
-    comment = row.cells and row.cells[0].startswith("#") and not any(row.cells[1:])
+    comment = row.cells and row.cells[0].startswith(("#", "```")) and not any(row.cells[1:])
     return any(row.cells) and not comment and row.cells != header.cells

@@ -32,6 +32,10 @@ def _free(node: Node) -> int:
     return len(node.machine.slots) - node.occupied.bit_count()
 
 
+def _not_full(nodes: dict[str, Node]) -> dict[str, Node]:
+    return {node_id: node for node_id, node in nodes.items() if _free(node)}
+
+
 class _Cluster:
     def __init__(self, jobs: Sequence[Job], setup: Setup) -> None:
         self._jobs, self._setup = jobs, setup
@@ -77,7 +81,7 @@ class _Cluster:
     def dispatch(self, now: float) -> None:
         if not self._might_start(Round({})):
             return
-        round_, standings = Round(self._shortlist()), self._standings(now)
+        round_, standings = Round(_not_full(self._shortlist())), self._standings(now)
         while self._might_start(round_) and (waiter := self._line.turn(round_, standings.order())):
             job = self._jobs[waiter.number]
             need = Need(
@@ -89,13 +93,18 @@ class _Cluster:
                 seconds=job.limit,
                 cleanup_seconds=self._setup.cleanup_seconds,
             )
-            if not isinstance(plans := round_.offer(need, waiter.size.name), Refusals):
+            if not round_.led and not has_room(self._nodes_by_free, need.gpus, need.nodes):
+                if self._setup.policy == "fifo":
+                    return
+                # Full nodes matter only to the head, which may be promised one.
+                round_.nodes = self._shortlist()
+                round_.offer(need, waiter.size.name)
+                round_.nodes = _not_full(round_.nodes)
+            elif not isinstance(plans := round_.offer(need, waiter.size.name), Refusals):
                 round_.take(need, plans, str(waiter.number))
                 standings.started(waiter.project, job.gpus)
                 self._line.leave(waiter)
                 self._start(waiter.number, need, plans)
-            elif self._setup.policy == "fifo":
-                return
 
     def _might_start(self, round_: Round) -> bool:
         """A round leaves nothing behind but its starts, so it can end once no waiter has idle GPUs enough."""
@@ -108,7 +117,7 @@ class _Cluster:
     def _shortlist(self) -> dict[str, Node]:
         """Unused nodes of one size are alike and are taken in order, so a round needs no more than its waiters want."""
         if len(self._setup.nodes_by_size) > 1:
-            return self._nodes
+            return dict(self._nodes)
         wanted = sum(size.nodes * waiting for size, waiting in self._line.sizes.items())
         return dict(itertools.islice(self._nodes.items(), self._reach + wanted))
 

@@ -41,12 +41,13 @@ class _Reader:
     def __init__(self, sheet: Sheet, day_first: bool | None) -> None:
         self.layout = layout(sheet.header)
         self._columns = self.layout.columns
+        self._spellings: dict[tuple[str, str], str] = {}
         self._totals = sheet.rows[-1] if sheet.rows and self._has_totals(sheet.rows[-1]) else None
         rows = [row for row in sheet.rows if row is not self._totals]
         numeric = [column.at for name, column in self._columns.items() if name not in _NAMES]
         # Where commas separate values, a point is a decimal point unless the file shows otherwise.
         self._numbers = Numbers(
-            (row.cells[at] for row in rows for at in numeric), "." if sheet.separator == "," else None
+            (row.cells[at] for row in rows for at in numeric), points_usual=sheet.separator == ","
         )
         arrivals = [self._text(row, "arrival") for row in rows]
         self.dated = bool(arrivals) and not self.layout.alibaba and not readings(arrivals[0])
@@ -101,7 +102,9 @@ class _Reader:
         return row.cells[self._columns[name].at] if name in self._columns else ""
 
     def _name(self, row: Row, name: str) -> str:
-        return " ".join(unicodedata.normalize("NFC", self._text(row, name)).split())
+        """Names that differ only in letter case or spacing are one tenant, spelt as it first was."""
+        text = " ".join(unicodedata.normalize("NFKC", self._text(row, name)).replace("\0", "").split())
+        return self._spellings.setdefault((name, text.casefold()), text)
 
     def _optional(self, row: Row, name: str, read: Callable[[str, int], T]) -> T | None:
         if (text := self._text(row, name)).lower() in _NOTHING:
