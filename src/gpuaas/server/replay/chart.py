@@ -186,7 +186,7 @@ def _waits_by_size(series: Sequence[_Series]) -> tuple[list[str], int]:
         for each in series
     ]
     longest = max(1, *(max(one.mean_wait or 0, one.p95_wait or 0) for each in found for one in each.values()))
-    scale, y = (_RIGHT - 170 - _LEFT) / longest, 44
+    scale, y = (_RIGHT - 240 - _LEFT) / longest, 44
     parts = []
     for name in dict.fromkeys(classes.values()):
         parts.append(text(_LEFT - 10, y + 11, name, INK, text_anchor="end"))
@@ -200,7 +200,8 @@ def _waits_by_size(series: Sequence[_Series]) -> tuple[list[str], int]:
                 )
                 parts.append(shape("rect", x=_LEFT, y=y, width=max(mean, 2), height=14, fill=each.colour))
                 label = f"{time_in_words(one.mean_wait)}, p95 {time_in_words(one.p95_wait)}"
-                jobs = shape("tspan", f"{one.jobs:,} job{'s' * (one.jobs > 1)}", dx=8, fill=MUTED)
+                whose = f" in {each.report.label}" if len(series) > 1 else ""
+                jobs = shape("tspan", f"{one.jobs:,} job{'s' * (one.jobs > 1)}{whose}", dx=8, fill=MUTED)
                 parts.append(shape("text", label + jobs, x=_LEFT + max(mean, p95) + 8, y=y + 11, fill=INK))
             y += 17
         y += 10
