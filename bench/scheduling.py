@@ -68,7 +68,7 @@ class Fleet:
         for _ in range(self.size):
             async with db.transaction() as tx:
                 await booking.book(
-                    tx, self.anyone(), self.booking(ReservationRequest, repeat="FREQ=DAILY;COUNT=10")
+                    tx, self.anyone(), self.booking(ReservationRequest, (1, 7 * 24), repeat="FREQ=DAILY;COUNT=10")
                 )
         await self.fill_the_queue()
         await db.pool.execute("ANALYZE")
@@ -93,8 +93,10 @@ class Fleet:
     def work(self):
         return {"gpus": self.random.choice(SIZES), "duration": self.random.randint(600, 12 * 3600)}
 
-    def booking(self, kind, within_hours=7 * 24, **more):
-        start = self.db.now() + timedelta(hours=self.random.uniform(1, within_hours))
+    def booking(self, kind, hours=None, **more):
+        """Without `hours`, half are for so soon that they mostly clash."""
+        hours = hours or self.random.choice([(0.01, 0.1), (1, 24)])
+        start = self.db.now() + timedelta(hours=self.random.uniform(*hours))
         return kind(sku="gpu", start=start, **self.work(), **more)
 
     async def fill_the_queue(self):
@@ -129,7 +131,7 @@ class Fleet:
     async def book(self):
         with suppress(Conflict):
             async with self.db.transaction() as tx:
-                await booking.book(tx, self.anyone(), self.booking(ReservationRequest, within_hours=24))
+                await booking.book(tx, self.anyone(), self.booking(ReservationRequest))
             return "booked"
         return "refused"
 
@@ -165,7 +167,7 @@ async def measure(db, size):
         outcomes[placing]["placed"] += await fleet.start_what_was_placed()
         await timed("a request", fleet.request())
         await timed("a quote for work", fleet.quote(QuoteRequest(sku="gpu", **fleet.work())))
-        await timed("a quote for a booking", fleet.quote(fleet.booking(QuoteRequest, within_hours=24)))
+        await timed("a quote for a booking", fleet.quote(fleet.booking(QuoteRequest)))
         await timed("a booking", fleet.book())
         await fleet.fill_the_queue()
     require(outcomes[placing]["placed"] > ROUNDS / 2, "hardly anything was placed.")

@@ -160,7 +160,8 @@ async def running(
     settings: Settings, roles: Collection[str], listeners: Listeners, clock: Clock | None = None
 ) -> AsyncIterator[Database]:
     if listeners.agents:
-        settings = settings.model_copy(update={"agent_port": listeners.agents.getsockname()[1]})
+        host, port, *_ = listeners.agents.getsockname()
+        settings = settings.model_copy(update={"agent_host": host, "agent_port": port})
     async with connected(settings, clock) as db, AsyncExitStack() as stack:
         loops = Loops()
         stack.push_async_callback(loops.close)

@@ -74,7 +74,8 @@ async def invite_node(tx: Transaction, request: Request, id: str) -> NodeInvitat
     node = await get_node(tx, id)
     token, expires_at = await enrolment.invite(tx, node.id)
     settings = tx.process.settings
-    host = request.url.hostname or settings.agent_host
+    on_any = settings.agent_host in ("0.0.0.0", "::", "127.0.0.1")
+    host = (on_any and request.url.hostname) or settings.agent_host
     address = settings.agent_address or f"{f'[{host}]' if ':' in host else host}:{settings.agent_port}"
     return NodeInvitation(
         **vars(node), join_token=str(token), join_token_expires_at=expires_at, agent_address=address
