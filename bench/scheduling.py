@@ -68,7 +68,9 @@ class Fleet:
         for _ in range(self.size):
             async with db.transaction() as tx:
                 await booking.book(
-                    tx, self.anyone(), self.booking(ReservationRequest, (1, 7 * 24), repeat="FREQ=DAILY;COUNT=10")
+                    tx,
+                    self.anyone(),
+                    self.booking(ReservationRequest, (1, 7 * 24), repeat="FREQ=DAILY;COUNT=10"),
                 )
         await self.fill_the_queue()
         await db.pool.execute("ANALYZE")

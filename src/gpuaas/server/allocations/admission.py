@@ -45,12 +45,13 @@ async def admit(
     policies, owner = await values.current(tx), (caller.org_id, caller.project_id)
     early = booked is not None and booked.status != "active"
     may_wait = (request.queue or early) and policies.get(keys.MAX_CONCURRENT, *owner) > 0
+    pass_ = None
     # Behind one that is no harder to place, it cannot start yet.
     if not (may_wait and row["behind_its_like"]):
-        fit = (await queue.dispatch(tx, {caller.org_id: balance})).get(allocation.id)
-        if fit and not fit.early:
+        pass_ = await queue.dispatch(tx, {caller.org_id: balance})
+        if pass_ and (fit := pass_.fits.get(allocation.id)) and not fit.early:
             return allocation, {}
-    outlooks = await outlook.of_waiters(tx, [allocation.id])
+    outlooks = await outlook.of_waiters(tx, [allocation.id], pass_)
     if allocation.id in outlooks:
         _require_hope(allocation, outlooks[allocation.id], narrowed=bool(offer.placement), may_wait=may_wait)
     if row["already_waiting"] >= (most := policies.get(keys.MAX_QUEUED, *owner)):

@@ -58,7 +58,7 @@ async def starts(db: Reader, line: Line, calendar: Snapshot, askers: Sequence[As
         opening = search.earliest(need, nodes.values())
         found[waiter_id] = opening.start if opening else None
         for plan in opening.plans if opening else ():
-            hold = Hold(opening.start if opening else 0, plan.end, plan.mask, need.resources)
+            hold = Hold(opening.start if opening else 0, plan.end, plan.mask, need.resources, Purpose.PROMISE)
             nodes[plan.node.id] = plan.node.holding(hold)
     answers, delays = [], dict[str, float]()
     for asker, ahead in zip(askers, aheads, strict=True):
@@ -141,11 +141,13 @@ def _poured(need: Need, work: float, nodes: Mapping[str, Node], delays: dict[str
     """`delays` keeps how long each shape then waits for room of its own."""
     if work == FOREVER:
         return None
-    step = math.ceil(len(nodes) / _SAMPLED_NODES)
-    suited = [
-        (node, sold) for node in nodes.values() if isinstance(sold := room.suited(need, node.machine), int)
-    ]
-    sample = suited[:: step if len(suited) > _SAMPLED_NODES else 1]
+    some = list(nodes.values())[:: math.ceil(len(nodes) / _SAMPLED_NODES) or 1]
+    sample = [(node, sold) for node in some if isinstance(sold := room.suited(need, node.machine), int)]
+    share = len(some) / max(1, len(nodes))
+    if len(sample) < len(some) / 2:
+        suited = [(n, sold) for n in nodes.values() if isinstance(sold := room.suited(need, n.machine), int)]
+        sample = suited[:: math.ceil(len(suited) / _SAMPLED_NODES) or 1]
+        share = len(sample) / max(1, len(suited))
     # Where there are no GPUs, what is counted is allocations of this size.
     per_unit = 0 if need.gpus else need.resources.cpu_millis
     free, changes = 0.0, []
@@ -154,7 +156,7 @@ def _poured(need: Need, work: float, nodes: Mapping[str, Node], delays: dict[str
         for hold in node.during(need.start, FOREVER):
             units = hold.resources.cpu_millis / per_unit if per_unit else (hold.mask & sold).bit_count()
             changes += [(max(hold.start, need.start), -units), (hold.end, units)]
-    at, left = need.start, work * len(sample) / max(1, len(suited))
+    at, left = need.start, work * share
     for time, change in [*sorted(changes), (FOREVER, 0)]:
         if free > 0 and left <= free * (time - at):
             at += left / free

@@ -1,5 +1,6 @@
 """The waiters, in their order: by tier, fair share, priority and arrival. They are read a few at a time."""
 
+import math
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,12 +11,13 @@ from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import offers
 from gpuaas.server.scheduling.backfill import Round
 from gpuaas.server.scheduling.fairness import Standings, Tenant, Usage
+from gpuaas.server.scheduling.model import FOREVER
 
 IN_LINE = "status = 'requested' AND occurrence_id IS NULL AND rank = 0"
 """As the index spells it."""
 RUNNING = f"""(SELECT count(*) FROM allocations r WHERE r.principal_id = a.principal_id AND r.{UNFINISHED}
                AND r.status IN ('provisioning', 'active') AND r.rank = 0) AS running"""
-_AT_A_TIME = 8
+_AT_A_TIME, _FEW = 8, 32
 _FIRST = f"""SELECT preemptible, project_id, org_id, queue_position FROM allocations WHERE {IN_LINE} {{}}
              ORDER BY preemptible, project_id, priority DESC, queue_position LIMIT 1"""
 _USE = "(SELECT ARRAY[seconds, running, extract(epoch FROM at)::float8] FROM shares WHERE owner_id = {})"
@@ -34,7 +36,8 @@ _TENANTS = f"""
 _KEY = "CASE WHEN org_id = ANY($3) THEN org_id::text || size ELSE size END"
 _WAITERS = f"""
     SELECT a.*, {offers.sells("a")}, {RUNNING} FROM (
-        SELECT a.*, p.number FROM unnest($1::uuid[]) WITH ORDINALITY p (id, number), LATERAL (
+        SELECT a.*, p.number FROM unnest((SELECT string_to_array($1, ' ')::uuid[]))
+            WITH ORDINALITY p (id, number), LATERAL (
             SELECT *, {_KEY} AS key FROM allocations
             WHERE {IN_LINE} AND preemptible = $2 AND project_id = p.id
                 AND coalesce(duration_seconds, 0) <= coalesce(($5::float8[])[array_position($4::text[], {_KEY})], 'inf')
@@ -43,6 +46,17 @@ _WAITERS = f"""
             ORDER BY priority DESC, {{}} queue_position LIMIT {_AT_A_TIME} {{}}) a
         ORDER BY p.number LIMIT {_AT_A_TIME}) a"""
 _SHORTEST_FIRST = f"CASE WHEN split_part({_KEY}, '/', 1) = ANY($10) THEN duration_seconds ELSE 0 END,"
+
+
+_NEXT_SIZE = f"SELECT size FROM allocations WHERE {IN_LINE} {{}} ORDER BY size LIMIT 1"
+_HOPEFUL = f"""
+    WITH RECURSIVE sizes AS (
+        ({_NEXT_SIZE.format("")}) UNION ALL
+        SELECT next.* FROM sizes s, LATERAL ({_NEXT_SIZE.format("AND size > s.size")}) next
+    )
+    SELECT ARRAY(SELECT project_id FROM allocations WHERE {IN_LINE} AND size = s.size
+        AND coalesce(duration_seconds, 0) <= coalesce(($2::int[])[array_position($1::text[], s.size)], 2147483647)
+        ORDER BY coalesce(duration_seconds, 0) LIMIT {_FEW}) FROM sizes s"""
 
 
 class Newcomer(NamedTuple):
@@ -76,6 +90,23 @@ class Line:
             return []
         return order if preemptible else [each for each in order if each not in self.over_quota]
 
+    async def _worth_searching(
+        self, projects: list[str], round_: Round, kept_orgs: Collection[str]
+    ) -> list[str]:
+        """In a long line where few could still start, those few are found by size. Otherwise one soon turns up."""
+        if len(projects) <= _AT_A_TIME or not round_.longest:
+            return projects
+        tenants = (*self.regular.tenants.values(), *self.preemptible.tenants.values())
+        kept = {tenant.org_id if tenant.org_id in kept_orgs else "" for tenant in tenants}
+        sizes = {key.removeprefix(org_id) for key in round_.longest for org_id in kept}
+        longest = {size: max(round_.longest.get(org_id + size, FOREVER) for org_id in kept) for size in sizes}
+        known = {size: math.floor(seconds) for size, seconds in longest.items() if seconds < FOREVER}
+        found = [row[0] for row in await self.db.rows(_HOPEFUL, list(known), list(known.values()))]
+        if any(len(each) == _FEW for each in found):
+            return projects
+        hopeful = set().union(*found)
+        return [each for each in projects if each in hopeful]
+
     async def turns(
         self, round_: Round, kept_orgs: Collection[str], *, preemptible: bool
     ) -> AsyncIterator[Row]:
@@ -85,11 +116,13 @@ class Line:
             self.newcomer[:2] if self.newcomer and self.newcomer.preemptible == preemptible else (None, None)
         )
         while projects := self.projects(preemptible=preemptible):
-            led = list(round_.led)
+            led, served = list(round_.led), set[str]()
+            if not (searched := await self._worth_searching(projects, round_, kept_orgs)):
+                return
             rows = await db.rows(
                 _WAITERS.format(_SHORTEST_FIRST if led else "", self.locking),
                 *(
-                    projects,
+                    " ".join(searched),
                     preemptible,
                     list(kept_orgs),
                     list(round_.longest),
@@ -102,8 +135,11 @@ class Line:
                     continue
                 if row["principal_id"] + row["project_id"] in self.at_limit:
                     continue
-                if len(round_.led) > len(led) or self.projects(preemptible=preemptible) != projects:
+                # A turn can move only its own org back.
+                moved = row["org_id"] in served and self.projects(preemptible=preemptible) != projects
+                if moved or len(round_.led) > len(led):
                     break
+                served.add(row["org_id"])
                 seen.append(row["id"])
                 yield row
             else:

@@ -12,6 +12,7 @@ from gpuaas.server.allocations import extras, forecast, turns
 from gpuaas.server.allocations.forecast import Asker
 from gpuaas.server.allocations.line import RUNNING, Line, Newcomer, open_line
 from gpuaas.server.allocations.states import UNFINISHED, Allocation
+from gpuaas.server.allocations.turns import Pass
 from gpuaas.server.billing.budgets import Spender
 from gpuaas.server.kit.db import Reader
 from gpuaas.server.kit.errors import Conflict, Refusal
@@ -50,14 +51,15 @@ class Ask(NamedTuple):
     occurrence_id: str | None = None
 
 
-async def of_waiters(db: Reader, ids: Sequence[str]) -> dict[str, Outlook]:
+async def of_waiters(db: Reader, ids: Sequence[str], just_made: Pass | None = None) -> dict[str, Outlook]:
     """For those that still wait. The other members of a group have none of their own."""
     rows = await db.rows(
         f"""SELECT *, {offers.sells("a")}, {RUNNING} FROM allocations a
             WHERE id = ANY($1) AND status = 'requested' AND rank = 0""",
         ids,
     )
-    calendar, policies, now = await snapshot.load(db), await values.current(db), db.now().timestamp()
+    calendar = just_made.calendar if just_made and not just_made.fits else await snapshot.load(db)
+    policies, now = await values.current(db), db.now().timestamp()
     asks = []
     for row in rows:
         waiter, market = Allocation.of(row), turns.market_of(row, calendar)
@@ -68,7 +70,13 @@ async def of_waiters(db: Reader, ids: Sequence[str]) -> dict[str, Outlook]:
         )
         spender = Spender(waiter.org_id, waiter.project_id, waiter.principal_id)
         asks.append(Ask(asker, spender, row["running"], waiter.occurrence_id))
-    return dict(zip((row["id"] for row in rows), await _Lookout(db, calendar).outlooks(asks), strict=True))
+    return dict(
+        zip(
+            (row["id"] for row in rows),
+            await _Lookout(db, calendar, None, just_made).outlooks(asks),
+            strict=True,
+        )
+    )
 
 
 async def of_newcomer(db: Reader, calendar: Snapshot, spender: Spender, priority: int, need: Need) -> Outlook:
@@ -84,12 +92,14 @@ async def of_newcomer(db: Reader, calendar: Snapshot, spender: Spender, priority
 class _Lookout:
     """Remembers what several waiters share."""
 
-    def __init__(self, db: Reader, calendar: Snapshot, newcomer: Newcomer | None = None) -> None:
+    def __init__(
+        self, db: Reader, calendar: Snapshot, newcomer: Newcomer | None, made: Pass | None = None
+    ) -> None:
         self._db, self._calendar, self._newcomer = db, calendar, newcomer
         self._placed: dict[tuple[str, int, float | None], Outlook] = {}
         self._in_use: dict[quotas.Quota, int] = {}
-        self._line: Line | None = None
-        self._rehearsed: Round | None = None
+        self._line: Line | None = made.line if made else None
+        self._rehearsed: Round | None = made.round if made else None
 
     async def outlooks(self, asks: Sequence[Ask]) -> list[Outlook]:
         found = [await self._why(ask) for ask in asks]

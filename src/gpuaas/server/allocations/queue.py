@@ -5,7 +5,7 @@ The calendar's lock covers both joining the queue and freeing capacity, so neith
 
 from gpuaas.server.allocations import groups, lifecycle, preemption, turns
 from gpuaas.server.allocations.line import open_line
-from gpuaas.server.allocations.turns import Doomed, Fit
+from gpuaas.server.allocations.turns import Doomed, Fit, Pass
 from gpuaas.server.billing import funds
 from gpuaas.server.billing.budgets import Spender
 from gpuaas.server.kit import jobs
@@ -26,12 +26,9 @@ async def dispatch_now(db: Database, _resource_id: str = "") -> None:
         await dispatch(tx)
 
 
-async def dispatch(tx: Transaction, balances: dict[str, funds.Funds] | None = None) -> dict[str, Fit]:
-    """Gives those that have started, or will once others have left.
-
-    The caller holds the lock, and may have read some orgs' balances.
-    """
-    pins, balances, fits = Pins(tx), balances or {}, {}
+async def dispatch(tx: Transaction, balances: dict[str, funds.Funds] | None = None) -> Pass | None:
+    """The caller holds the lock, and may have read some orgs' balances."""
+    pins, balances = Pins(tx), balances or {}
     while pass_ := await turns.begin(tx, await open_line(tx, locking=True)):
         stale = False
         async for turn in pass_.turns():
@@ -41,11 +38,10 @@ async def dispatch(tx: Transaction, balances: dict[str, funds.Funds] | None = No
                 break
             elif await _can_pay(tx, turn, balances) and await _start(tx, turn):
                 pass_.take(turn)
-                fits[turn.waiter.id] = turn
         await preemption.give_notice(tx, pass_.round.due_to_leave)
         if not stale:
             break
-    return fits
+    return pass_
 
 
 async def _can_pay(tx: Transaction, fit: Fit, balances: dict[str, funds.Funds]) -> bool:

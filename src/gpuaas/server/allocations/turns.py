@@ -57,6 +57,8 @@ class Pass:
     def __init__(self, db: Reader, line: Line, calendar: Snapshot, policies: Policies) -> None:
         self._db, self.line, self.calendar, self._policies = db, line, calendar, policies
         self.round = Round(calendar.nodes)
+        self.fits: dict[str, Fit] = {}
+        """Those that have started, or will once others have left."""
         self._running: dict[str, int] = {}
         self._in_use: dict[tuple[str, str | None], int] = {}
 
@@ -73,6 +75,7 @@ class Pass:
     def take(self, fit: Fit) -> None:
         waiter = fit.waiter
         self.round.take(fit.need, fit.plans, waiter.id)
+        self.fits[waiter.id] = fit
         self._running[waiter.principal_id] += 1
         if not waiter.occurrence_id:
             standings = self.line.preemptible if waiter.preemptible else self.line.regular

@@ -35,6 +35,7 @@ def market_in(size: str) -> str:
 class Round:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self.nodes = dict(nodes)
+        self._not_full = [id for id, node in nodes.items() if node.firm.bit_count() < len(node.machine.slots)]
         self.longest: dict[str, float] = {}
         """By size, once one of that size was refused. Below zero, none of it can start."""
         self.due_to_leave: list[Occupant] = []
@@ -46,13 +47,24 @@ class Round:
         return (seconds or 0) > self.longest.get(size, FOREVER)
 
     def offer(self, need: Need, size: str) -> list[Plan] | Refusals:
-        outcome = place(need, self.nodes.values())
+        """Nodes that are plainly full may be left out of the refusals."""
+        outcome = place(
+            need, [self.nodes[each] for each in self._not_full] if need.gpus else self.nodes.values()
+        )
+        if isinstance(outcome, Refusals):
+            leads = (
+                need.purpose is Purpose.WORK
+                and market_in(size) not in self.led
+                and len(self.led) < _MOST_HEADS
+            )
+            if leads and self._promise(need):
+                self.led.add(market_in(size))
+            elif leads:
+                # A shorter one may yet be the head, on a node that caps durations.
+                outcome = place(need, self.nodes.values())
         if isinstance(outcome, Refusals):
             shorter = need.seconds and need.purpose is Purpose.WORK and outcome.longest_seconds > 0
             self.longest[size] = min(outcome.longest_seconds, (need.seconds or 0) - 1) if shorter else -1
-            leads = market_in(size) not in self.led and len(self.led) < _MOST_HEADS
-            if leads and outcome.only_busy and need.purpose is Purpose.WORK and self._promise(need):
-                self.led.add(market_in(size))
         return outcome
 
     def offer_inside(self, need: Need, claims: Mapping[str, str]) -> list[Plan] | Refusals:

@@ -5,7 +5,6 @@ Use is counted in GPU-seconds, and halves every half-life.
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 _ADVANCE_SECONDS = 600
@@ -23,8 +22,7 @@ class Usage(NamedTuple):
         return Usage(self.seconds * kept + self.running * lifetime * (1 - kept), self.running, now)
 
 
-@dataclass(frozen=True)
-class Tenant:
+class Tenant(NamedTuple):
     project_id: str
     org_id: str
     first_in_line: int
@@ -38,6 +36,7 @@ class Standings:
     def __init__(self, tenants: Iterable[Tenant], usage: Mapping[str, Usage]) -> None:
         """`usage` is by the id of an org or a project, as of now."""
         self.tenants = {tenant.project_id: tenant for tenant in tenants}
+        usage = usage if self.tenants else {}
         self.used = {owner: each.seconds + each.running * _ADVANCE_SECONDS for owner, each in usage.items()}
         self._order: list[str] | None = None
 

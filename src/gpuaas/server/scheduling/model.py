@@ -4,6 +4,7 @@ Times are Unix seconds, and an open end is infinity. A set of a node's slots is 
 """
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -148,7 +149,7 @@ class Machine:
 class Node:
     """A machine with its calendar. It is never changed, so one snapshot can serve many requests."""
 
-    __slots__ = ("firm", "held", "holds", "holds_by_end", "id", "machine", "occupants", "occupied")
+    __slots__ = ("_busy", "firm", "held", "holds", "holds_by_end", "id", "machine", "occupants", "occupied")
 
     def __init__(
         self, machine: Machine, holds: Iterable[Hold] = (), occupants: Iterable[Occupant] = ()
@@ -158,8 +159,21 @@ class Node:
         self.holds_by_end = sorted(self.holds, key=attrgetter("end"), reverse=True)
         self.occupants = tuple(occupants)
         self.held = union(self.holds)
+        self._busy: tuple[float, list[float]] | None = None
         self.occupied = union(self.occupants)
         self.firm = union(each for each in self.occupants if not each.yields)
+
+    def busy_until(self, gpus: int, start: float) -> float:
+        """Before this, running work alone leaves too few slots. Most of a full fleet is ruled out by it."""
+        if self._busy is None:
+            work = [hold for hold in self.holds if hold.purpose is Purpose.WORK]
+            ends = [
+                max((h.end for h in work if h.mask >> n & 1), default=0)
+                for n in range(len(self.machine.slots))
+            ]
+            self._busy = work[-1].start if work else 0, [0, *sorted(ends)]
+        since, ends = self._busy
+        return ends[gpus] if since <= start and gpus < len(ends) else 0
 
     def holding(self, hold: Hold) -> "Node":
         return Node(self.machine, [*self.holds, hold], self.occupants)
@@ -202,9 +216,8 @@ class Need:
     def shape(self) -> str:
         """All that decides whether an empty machine would do. A string, since that keeps its hash."""
         market = self.market._replace(labels=frozenset())
-        return repr(
-            (*market, sorted(self.market.labels), self.gpus, self.resources, self.nodes > 1, self.purpose)
-        )
+        parts = (*market, sorted(self.market.labels), self.gpus, self.resources, self.nodes > 1, self.purpose)
+        return sys.intern(repr(parts))
 
     def at(self, start: float) -> "Need":
         return replace(self, start=start, at_once=False)

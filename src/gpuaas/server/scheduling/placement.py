@@ -1,14 +1,15 @@
 """Where a need fits: nodes go in, and a plan for each node that it takes, or the refusals, come out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import itemgetter
 
 from gpuaas.server.scheduling import room, topology
-from gpuaas.server.scheduling.model import Need, Node, Plan, Purpose, Reason, Refusals
+from gpuaas.server.scheduling.model import FOREVER, Need, Node, Plan, Purpose, Reason, Refusals
 from gpuaas.server.scheduling.room import NEVER, OUT_OF_SERVICE, Room
 
+_ENOUGH = 64
 _COMPARED = 16
 """How many of the best-fitting nodes have their links looked at."""
 _Rank = tuple[tuple[int, float], tuple[float, ...]]
@@ -21,10 +22,19 @@ class _Fabric:
     refused: list[Reason] = field(default_factory=list)
 
 
-def place(need: Need, nodes: Iterable[Node]) -> list[Plan] | Refusals:
+def place(need: Need, nodes: Collection[Node]) -> list[Plan] | Refusals:
     """Several nodes come from one fabric: the smallest that has enough."""
+    if need.nodes == 1 and len(nodes) > _ENOUGH:
+        outcome, saw_all = _place(need, nodes, _ENOUGH)
+        if saw_all or not isinstance(outcome, Refusals):
+            return outcome
+    return _place(need, nodes, len(nodes) + 1)[0]
+
+
+def _place(need: Need, nodes: Iterable[Node], enough: int) -> tuple[list[Plan] | Refusals, bool]:
+    """It stops looking once it has so many that evict nobody and cut nothing short."""
     fabrics: defaultdict[object, _Fabric] = defaultdict(_Fabric)
-    fabric, last_end = fabrics[None], need.start
+    fabric, last_end, gpus = fabrics[None], need.start, need.gpus
     for node in nodes:
         if (sold := room.suited(need, node.machine)) is None:
             continue
@@ -34,12 +44,24 @@ def place(need: Need, nodes: Iterable[Node]) -> list[Plan] | Refusals:
             fabric.refused.append(sold)
             if sold is Reason.DURATION_CAPPED:
                 last_end = max(last_end, need.start + node.machine.max_seconds + need.cleanup_seconds)
+        elif (
+            (sold & ~node.firm).bit_count() < gpus
+            if need.at_once
+            else node.busy_until(gpus, need.start) > need.start
+        ):
+            fabric.refused.append(Reason.GPUS_BUSY)
         elif not (found := room.slots_free(need, node, sold)).cause or room.long_enough(need, node, found):
-            fabric.fits.append((_rank(need, node, found), node, found))
+            fabric.fits.append((rank := _rank(need, node, found), node, found))
+            enough -= not rank[0][0] and (need.seconds is not None or found.end == FOREVER)
+            if not enough:
+                break
         else:
             fabric.refused.append(found.cause)
-            if found.end > last_end:
-                last_end = found.end
+            last_end = max(last_end, found.end)
+    return _choose(need, fabrics, last_end), enough > 0
+
+
+def _choose(need: Need, fabrics: Mapping[object, _Fabric], last_end: float) -> list[Plan] | Refusals:
     for fabric in sorted(fabrics.values(), key=lambda each: len(each.fits)):
         plans, too_little = _best(need, fabric.fits)
         if len(plans) >= need.nodes:

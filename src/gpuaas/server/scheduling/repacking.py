@@ -33,12 +33,16 @@ class Item(NamedTuple):
 
 
 def lightest(need: Need, nodes: Iterable[Node]) -> list[Node]:
-    """Those of its market that hold least during its time. A few may be too small for it, but not for others."""
+    """Those of its market that hold least during its time. A few may have no room for it, but have for others."""
     start, loads = need.start, []
     end = start + (need.seconds or 0) + need.cleanup_seconds
     least = replace(need, gpus=min(need.gpus, 1), resources=Resources())
+    busy: list[Node] = []
     for node in nodes:
-        if isinstance(sold := room.suited(least, node.machine), int):
+        if node.busy_until(need.gpus, start) > start:
+            if len(busy) < _SPARE_NODES and isinstance(room.suited(least, node.machine), int):
+                busy.append(node)
+        elif isinstance(sold := room.suited(least, node.machine), int):
             load = 0.0
             for hold in node.holds:
                 if hold.start >= end:
@@ -55,7 +59,8 @@ def lightest(need: Need, nodes: Iterable[Node]) -> list[Node]:
         (members := fabrics[node.machine.fabric if need.nodes > 1 else None]).append(node)
         if len(members) >= need.nodes + _SPARE_NODES:
             break
-    return max(fabrics.values(), key=len, default=[]) + small[:_SPARE_NODES]
+    hosts = max(fabrics.values(), key=len, default=[])
+    return hosts + [*small, *busy][:_SPARE_NODES] if len(hosts) >= need.nodes else []
 
 
 def overbooked(need: Need, nodes: Iterable[Node]) -> bool:

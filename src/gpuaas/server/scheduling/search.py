@@ -28,10 +28,9 @@ def latest(need: Need, nodes: Iterable[Node], not_before: float) -> Opening | No
 
 
 def _nearest(need: Need, nodes: Iterable[Node], way: int, limit: float) -> Opening | None:
-    fabrics = defaultdict(list)
+    fabrics: defaultdict[object, list[Node]] = defaultdict(list)
     for node in nodes:
-        if (sold := room.suited(need, node.machine)) is not None and not isinstance(sold, Reason):
-            fabrics[node.machine.fabric if need.nodes > 1 else None].append((node, sold))
+        fabrics[node.machine.fabric if need.nodes > 1 else None].append(node)
     best = None
     for members in fabrics.values():
         if opening := _in_fabric(need, members, way, limit):
@@ -39,10 +38,15 @@ def _nearest(need: Need, nodes: Iterable[Node], way: int, limit: float) -> Openi
     return best
 
 
-def _in_fabric(need: Need, members: list[tuple[Node, int]], way: int, limit: float) -> Opening | None:
+def _in_fabric(need: Need, members: list[Node], way: int, limit: float) -> Opening | None:
     """Times are multiplied by `way`, so that the nearer is the smaller in both directions."""
     step = _later if way > 0 else _earlier
-    bounds = [(way * step(need, node, sold, need.start), index) for index, (node, sold) in enumerate(members)]
+    soonest = (node.busy_until(need.gpus, need.start if way > 0 else limit) for node in members)
+    bounds = [
+        (bound if way > 0 else -FOREVER, index)
+        for index, bound in enumerate(soonest)
+        if way > 0 or bound <= need.start
+    ]
     heapq.heapify(bounds)
     at = way * need.start
     while len(bounds) >= need.nodes:
@@ -51,7 +55,9 @@ def _in_fabric(need: Need, members: list[tuple[Node, int]], way: int, limit: flo
             break
         then, free = None, list[int]()
         while bounds and bounds[0][0] <= at and len(free) < need.nodes + _COMPARED:
-            node, sold = members[index := heapq.heappop(bounds)[1]]
+            node = members[index := heapq.heappop(bounds)[1]]
+            if (sold := room.suited(need, node.machine)) is None or isinstance(sold, Reason):
+                continue
             if (bound := way * step(need, node, sold, way * at)) <= at:
                 then = then or need.at(way * at)
                 if _fits(then, node, sold):
@@ -59,7 +65,7 @@ def _in_fabric(need: Need, members: list[tuple[Node, int]], way: int, limit: flo
                     continue
                 bound = _next_change(then, node, way)
             heapq.heappush(bounds, (bound, index))
-        if then and not isinstance(plans := place(then, (members[index][0] for index in free)), Refusals):
+        if then and not isinstance(plans := place(then, [members[index] for index in free]), Refusals):
             return Opening(way * at, plans)
         for index in free:
             heapq.heappush(bounds, (at, index))

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.scheduling.model import FOREVER, Hold, Machine, Node, Occupant, Purpose, Resources, Slot
 
+# The stamps come as text, which is quicker to send than an array, and in subqueries, so that one plan serves all.
 _CHANGED = """
-    SELECT n.id, n.stamp # coalesce(k.stamp, 0) AS stamps,
-        CASE WHEN n.stamp NOT IN (SELECT unnest($2::bigint[])) THEN jsonb_build_array(
+    SELECT n.id, (n.stamp # coalesce(k.stamp, 0))::text AS stamps,
+        CASE WHEN n.stamp NOT IN (SELECT unnest((SELECT string_to_array($2, ' ')::bigint[]))) THEN jsonb_build_array(
             n.stamp, n.status, n.region, n.labels, n.org_ids, n.simulated, n.fake_gpus, n.max_duration_seconds,
             n.bookings_only, n.group_address, n.cpu_millis, n.memory_mib, n.disk_mib,
             (SELECT jsonb_agg(jsonb_build_array(
@@ -29,7 +30,7 @@ _CHANGED = """
              o.cpu_millis, o.memory_mib, o.disk_mib))
          FROM occupancies o WHERE o.node_id = n.id) AS occupants
     FROM nodes n LEFT JOIN calendar_stamps k ON k.node_id = n.id
-    WHERE n.stamp # coalesce(k.stamp, 0) NOT IN (SELECT unnest($1::bigint[]))"""
+    WHERE n.stamp # coalesce(k.stamp, 0) NOT IN (SELECT unnest((SELECT string_to_array($1, ' ')::bigint[])))"""
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Snapshot:
     nodes: Mapping[str, Node] = field(default_factory=dict)
     kept_orgs: frozenset[str] = frozenset()
     """Those for which some node is kept."""
-    stamps: Mapping[str, int] = field(default_factory=dict)
-    machine_stamps: tuple[int, ...] = ()
+    stamps: Mapping[str, str] = field(default_factory=dict)
+    machine_stamps: str = ""
 
 
 class Latest:
@@ -49,7 +50,7 @@ async def load(db: Reader) -> Snapshot:
     """Exactly what `db` sees now, with its own uncommitted changes."""
     latest = db.process[Latest]
     known = latest.snapshot
-    rows = await db.rows(_CHANGED, list(known.stamps.values()), known.machine_stamps)
+    rows = await db.rows(_CHANGED, " ".join(known.stamps.values()), known.machine_stamps)
     if not rows:
         return known
     nodes = {**known.nodes, **{row["id"]: _node(row, known) for row in rows}}
@@ -58,7 +59,7 @@ async def load(db: Reader) -> Snapshot:
     if any(row["machine"] for row in rows):
         nodes = dict(sorted(nodes.items()))
         kept_orgs = frozenset(org_id for node in nodes.values() for org_id in node.machine.org_ids)
-        machine_stamps = tuple(node.machine.stamp for node in nodes.values())
+        machine_stamps = " ".join(str(node.machine.stamp) for node in nodes.values())
     latest.snapshot = Snapshot(nodes, kept_orgs, stamps, machine_stamps)
     return latest.snapshot
 
