@@ -43,7 +43,7 @@ def test_a_booking_is_quoted_made_used_extended_and_cancelled(admin):
     assert "36.00" in admin.run("quote", *tomorrow).stdout
     later = admin.json("reservations", "create", *tomorrow, "--repeat", "FREQ=DAILY;COUNT=2")
     assert [each["start"][11:] for each in later["occurrences"]] == ["05:00:00Z"] * 2
-    assert "would fit from" in admin.run("reservations", "create", *tomorrow, exits=5).stderr
+    assert "would fit from" in admin.run("reservations", "create", *tomorrow, code=5).stderr
     assert {
         each["free_gpus"]
         for each in admin.json("reservations", "free", "local", "--until", later["occurrences"][1]["end"])

@@ -238,3 +238,18 @@ async def test_preemptible_work_uses_booked_gpus_until_their_owner_wants_them(cl
     assert (await bob.reaches(on_time, "active"))["started_at"] == diary.at(1)
     assert await alice.status(guests[0]) == "active"
     assert (await bob.allocate(4, reservation_id=booked["id"]))["gpu_ids"] == guests[0]["gpu_ids"]
+
+
+async def test_among_many_projects_the_few_that_fit_are_backfilled_in_their_order(cloud, node, alice):
+    await alice.allocate(5, duration=2 * HOUR)
+    holder = await alice.allocate(3, duration=HOUR)
+    projects = [alice.within((await alice.post("projects", {"name": f"p{n}"}))["id"]) for n in range(12)]
+    for project in projects:
+        await wait(project, 8, duration=HOUR)
+        await wait(project, 1, duration=3 * HOUR)
+    for number, minutes in ((11, 5), (3, 90), (9, 20), (3, 30), (10, 40)):
+        await wait(projects[number], 1, duration=60 * minutes, name=f"p{number}-{minutes}")
+
+    await alice.reaches(await alice.release(holder), "released")
+    await until(lambda: len(node.driver.started), 5)
+    assert [each.spec.name for each in node.driver.started[2:]] == ["p3-30", "p9-20", "p10-40"]

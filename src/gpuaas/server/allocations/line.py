@@ -3,6 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from gpuaas.server.allocations.states import UNFINISHED
@@ -17,7 +18,7 @@ IN_LINE = "status = 'requested' AND occurrence_id IS NULL AND rank = 0"
 """As the index spells it."""
 RUNNING = f"""(SELECT count(*) FROM allocations r WHERE r.principal_id = a.principal_id AND r.{UNFINISHED}
                AND r.status IN ('provisioning', 'active') AND r.rank = 0) AS running"""
-_AT_A_TIME, _FEW = 8, 32
+_AT_A_TIME, _FEW = 8, 64
 _FIRST = f"""SELECT preemptible, project_id, org_id, queue_position FROM allocations WHERE {IN_LINE} {{}}
              ORDER BY preemptible, project_id, priority DESC, queue_position LIMIT 1"""
 _USE = "(SELECT ARRAY[seconds, running, extract(epoch FROM at)::float8] FROM shares WHERE owner_id = {})"
@@ -34,18 +35,31 @@ _TENANTS = f"""
     SELECT DISTINCT NULL::boolean, occurrence_id, NULL::uuid, 0, NULL::float8[], NULL::float8[] FROM allocations
     WHERE occurrence_id IS NOT NULL AND {UNFINISHED} AND status = 'requested'"""
 _KEY = "CASE WHEN org_id = ANY($3) THEN org_id::text || size ELSE size END"
-_WAITERS = f"""
-    SELECT a.*, {offers.sells("a")}, {RUNNING} FROM (
-        SELECT a.*, p.number FROM unnest((SELECT string_to_array($1, ' ')::uuid[]))
-            WITH ORDINALITY p (id, number), LATERAL (
-            SELECT *, {_KEY} AS key FROM allocations
-            WHERE {IN_LINE} AND preemptible = $2 AND project_id = p.id
-                AND coalesce(duration_seconds, 0) <= coalesce(($5::float8[])[array_position($4::text[], {_KEY})], 'inf')
-                AND id <> ALL($6) AND (cardinality($7::text[]) = 0 OR principal_id::text || project_id::text <> ALL($7))
-                AND (project_id <> $8 OR priority >= $9) IS NOT FALSE
-            ORDER BY priority DESC, {{}} queue_position LIMIT {_AT_A_TIME} {{}}) a
-        ORDER BY p.number LIMIT {_AT_A_TIME}) a"""
+_MIGHT_START = f"""
+    {IN_LINE} AND preemptible = $2
+    AND coalesce(duration_seconds, 0) <= coalesce(($5::float8[])[array_position($4::text[], {_KEY})], 'inf')
+    AND id <> ALL($6) AND (cardinality($7::text[]) = 0 OR principal_id::text || project_id::text <> ALL($7))
+    AND (project_id <> $8 OR priority >= $9) IS NOT FALSE"""
+_PROJECTS = "unnest((SELECT string_to_array($1, ' ')::uuid[])) WITH ORDINALITY p (project, number)"
 _SHORTEST_FIRST = f"CASE WHEN split_part({_KEY}, '/', 1) = ANY($10) THEN duration_seconds ELSE 0 END,"
+
+
+@cache
+def _waiters(*, backfill: bool, among_few: bool, locking: str) -> str:
+    order = f"priority DESC, {_SHORTEST_FIRST * backfill} queue_position LIMIT {_AT_A_TIME}"
+    rows = f"""SELECT a.*, number FROM {_PROJECTS}, LATERAL (
+                   SELECT *, {_KEY} AS key FROM allocations WHERE {_MIGHT_START} AND project_id = project
+                   ORDER BY {order} {locking}) a
+               ORDER BY number LIMIT {_AT_A_TIME}"""
+    if among_few:
+        # Each is looked up by its id alone, or the planner might walk the line after all.
+        rows = f"""SELECT a.*, {_KEY} AS key FROM (
+                       SELECT id FROM unnest((SELECT string_to_array(${10 + backfill}, ' ')::uuid[])) few,
+                           LATERAL (SELECT * FROM allocations WHERE id = few OFFSET 0) a
+                           JOIN {_PROJECTS} ON project = project_id
+                       WHERE {_MIGHT_START} ORDER BY number, {order}) first,
+                   LATERAL (SELECT * FROM allocations WHERE id = first.id OFFSET 0 {locking}) a"""
+    return f"SELECT a.*, {offers.sells('a')}, {RUNNING} FROM ({rows}) a"
 
 
 _NEXT_SIZE = f"SELECT size FROM allocations WHERE {IN_LINE} {{}} ORDER BY size LIMIT 1"
@@ -54,7 +68,7 @@ _HOPEFUL = f"""
         ({_NEXT_SIZE.format("")}) UNION ALL
         SELECT next.* FROM sizes s, LATERAL ({_NEXT_SIZE.format("AND size > s.size")}) next
     )
-    SELECT ARRAY(SELECT project_id FROM allocations WHERE {IN_LINE} AND size = s.size
+    SELECT ARRAY(SELECT id FROM allocations WHERE {IN_LINE} AND size = s.size
         AND coalesce(duration_seconds, 0) <= coalesce(($2::int[])[array_position($1::text[], s.size)], 2147483647)
         ORDER BY coalesce(duration_seconds, 0) LIMIT {_FEW}) FROM sizes s"""
 
@@ -90,48 +104,49 @@ class Line:
             return []
         return order if preemptible else [each for each in order if each not in self.over_quota]
 
-    async def _worth_searching(
-        self, projects: list[str], round_: Round, kept_orgs: Collection[str]
-    ) -> list[str]:
-        """In a long line where few could still start, those few are found by size. Otherwise one soon turns up."""
-        if len(projects) <= _AT_A_TIME or not round_.longest:
-            return projects
+    async def _few(self, round_: Round, kept_orgs: Collection[str]) -> list[str] | None:
+        """All that could still start, found by size, if they are few. If they are many, a walk soon meets one."""
         tenants = (*self.regular.tenants.values(), *self.preemptible.tenants.values())
         kept = {tenant.org_id if tenant.org_id in kept_orgs else "" for tenant in tenants}
         sizes = {key.removeprefix(org_id) for key in round_.longest for org_id in kept}
         longest = {size: max(round_.longest.get(org_id + size, FOREVER) for org_id in kept) for size in sizes}
         known = {size: math.floor(seconds) for size, seconds in longest.items() if seconds < FOREVER}
         found = [row[0] for row in await self.db.rows(_HOPEFUL, list(known), list(known.values()))]
-        if any(len(each) == _FEW for each in found):
-            return projects
-        hopeful = set().union(*found)
-        return [each for each in projects if each in hopeful]
+        return None if any(len(each) == _FEW for each in found) else [id for each in found for id in each]
 
     async def turns(
         self, round_: Round, kept_orgs: Collection[str], *, preemptible: bool
     ) -> AsyncIterator[Row]:
         """Each waiter that might start or be a head, given what the round has learnt by then. `key` is its size."""
-        db, seen = self.db, list[str]()
+        db, seen, few = self.db, list[str](), None
         last = (
             self.newcomer[:2] if self.newcomer and self.newcomer.preemptible == preemptible else (None, None)
         )
         while projects := self.projects(preemptible=preemptible):
             led, served = list(round_.led), set[str]()
-            if not (searched := await self._worth_searching(projects, round_, kept_orgs)):
+            if few is None and round_.longest and len(projects) > _AT_A_TIME:
+                few = await self._few(round_, kept_orgs)
+            if few == []:
                 return
             rows = await db.rows(
-                _WAITERS.format(_SHORTEST_FIRST if led else "", self.locking),
+                _waiters(backfill=bool(led), among_few=bool(few), locking=self.locking),
                 *(
-                    " ".join(searched),
+                    " ".join(projects),
                     preemptible,
                     list(kept_orgs),
                     list(round_.longest),
                     list(round_.longest.values()),
                 ),
-                *(seen, list(self.at_limit), *last, *([led] if led else [])),
+                *(
+                    seen,
+                    list(self.at_limit),
+                    *last,
+                    *([led] if led else []),
+                    *([" ".join(few)] if few else []),
+                ),
             )
             for row in db.side_by_side(rows) if isinstance(db, Transaction) else rows:
-                if round_.passes_over(row["key"], row["duration_seconds"]):
+                if row["status"] != "requested" or round_.passes_over(row["key"], row["duration_seconds"]):
                     continue
                 if row["principal_id"] + row["project_id"] in self.at_limit:
                     continue
