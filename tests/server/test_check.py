@@ -13,8 +13,7 @@ DAMAGE = {
         UPDATE allocations SET status = 'released' WHERE status = 'active'""",
     "meters run for volumes that are available, and only for them": """
         UPDATE meters SET resource_type = 'volume' WHERE running""",
-    "grants, holds and card money equal their accounts": """
-        INSERT INTO accounts (org_id, kind, balance_micros) SELECT id, 'held', 1 FROM orgs""",
+    "grants, holds and card money equal their accounts": "UPDATE holds SET returned_micros = 1",
     "budgets count what meters posted": """
         INSERT INTO spending SELECT org_id, now(), project_id, principal_id, 1 FROM meters LIMIT 1""",
     "each credited payment is in the ledger once": """
