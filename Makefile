@@ -11,9 +11,10 @@ run: .venv/.synced
 	@command -v gpuaas >/dev/null || { mkdir -p "$(LINK_DIR)" && ln -sfv "$(CURDIR)/$(BIN)/gpuaas" "$(LINK_DIR)"; } || true
 	@exec $(BIN)/gpuaas up $(ARGS)
 
+# In the order of the tree, which starts the slowest files early.
 test: .venv/.synced
 	@$(UV) sync --frozen --quiet --group browser
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.synced
 	$(BIN)/ruff check .

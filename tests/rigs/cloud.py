@@ -300,6 +300,7 @@ class Cloud:
             faults.follow_nodes,
             upkeep.tend_those_due,
             upkeep.tend_those_in_trouble,
+            upkeep.tend_those_out_of_their_market,
             preemption.clear_for_maintenance,
             time_limits.warn_of_ends,
             jobs.meet_deadlines,

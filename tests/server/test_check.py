@@ -20,7 +20,7 @@ DAMAGE = {
         INSERT INTO payments (id, org_id, principal_id, request_key, amount_micros, status, created_at)
             SELECT id, org_id, principal_id, '', 1, 'credited', now() FROM meters""",
     "statements equal their months of the ledger": """
-        INSERT INTO statements SELECT id, org_id, month, 0, '{"total": "1.00"}' FROM ledger_transactions""",
+        INSERT INTO statements SELECT id, org_id, month, 0, '{"total": "1.00"}' FROM ledger_transactions LIMIT 1""",
     "no slot is claimed twice": """
         ALTER TABLE claim_slots DROP CONSTRAINT one_claim_at_a_time;
         UPDATE claim_slots SET slot_id = (SELECT slot_id FROM claim_slots LIMIT 1)""",

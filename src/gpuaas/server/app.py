@@ -94,6 +94,7 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(queue.dispatch_now, 5),
         Sweep(upkeep.tend_those_due, 0.5),
         Sweep(upkeep.tend_those_in_trouble, 5, after_seconds=patience),
+        Sweep(upkeep.tend_those_out_of_their_market, 60, after_seconds=patience),
         Sweep(maintenance.forget_past, 60),
         Sweep(time_limits.refit_all, 5),
         Sweep(time_limits.warn_of_ends, 1),
@@ -136,6 +137,7 @@ async def connected(settings: Settings, clock: Clock | None = None) -> AsyncIter
     process.provide(_FLEET_HOOKS)
     process.provide(CalendarHooks(changed=time_limits.calendar_changed))
     process.provide(snapshot.Latest())
+    process.provide(upkeep.Rescues())
     process.provide(PolicyCache(process))
     process.provide(Switchboard())
     process.provide(limits.Limiter(settings))

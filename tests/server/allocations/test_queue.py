@@ -253,3 +253,63 @@ async def test_among_many_projects_the_few_that_fit_are_backfilled_in_their_orde
     await alice.reaches(await alice.release(holder), "released")
     await until(lambda: len(node.driver.started), 5)
     assert [each.spec.name for each in node.driver.started[2:]] == ["p3-30", "p9-20", "p10-40"]
+
+
+async def test_a_waiter_whose_variables_cannot_be_opened_fails_alone(cloud, node, alice):
+    holder = await alice.allocate(8)
+    damaged, sound = await wait(alice, env={"A": "b"}), await wait(alice)
+    await cloud.db.pool.execute("UPDATE allocations SET sealed_env = 'lost:key' WHERE id = $1", damaged["id"])
+    await alice.release(holder)
+    await alice.reaches(sound, "active")
+    assert (await alice.reread(damaged))["reason_code"] == "secret_unreadable"
+
+
+async def test_many_markets_of_one_tenant_neither_unprotect_nor_mislead_another(cloud, alice, diary):
+    labels = {f"k{n}": "v" for n in range(10)}
+    await cloud.add_node("a")
+    await cloud.add_node("b", cards=1, labels=labels)
+    eve, bob = await cloud.new_user("eve"), await cloud.new_user("bob")
+    for tier, person in enumerate((alice, eve), 1):
+        await cloud.set_policy("queue.tier", tier, org_id=person.user.personal_org_id)
+    await eve.allocate(node_labels=labels)
+    await alice.allocate(4, duration=600)
+    for key in [*labels] * 4:
+        await wait(eve, node_labels={key: "v"})
+    head = await wait(alice, 8, duration=HOUR, node_labels={}, region="default")
+    await bob.refused(409, "sku_unavailable", "POST", "allocations", {"gpus": 1, "duration": 24 * HOUR})
+
+    await cloud.admin.ok("PATCH", "admin/nodes/b", {"region": "far"})
+    assert (await alice.reread(head))["expected_start"] == diary.at(minutes=11)
+
+
+async def test_an_estimate_counts_those_who_wait_for_the_same_gpus_under_another_sku(
+    cloud, node, alice, admin, diary
+):
+    await admin.post("admin/skus", {"name": "other", "gpu_counts": [8], "hourly_price": "0"})
+    await alice.allocate(8, duration=HOUR - 60)
+    await wait(alice, 8, sku="other", duration=10 * HOUR - 60)
+    assert (await alice.post("quotes", {"sku": "gpu", "duration": 60}))["expected_start"] == diary.at(11)
+
+
+async def test_preemptible_work_is_told_to_wait_for_its_own_kind(cloud, node, alice, diary):
+    await alice.allocate(8, preemptible=True, duration=HOUR)
+    asked = {"gpus": 8, "preemptible": True, "duration": HOUR - 60}
+    assert (await alice.request(**asked, queue=True))["expected_start"] == diary.at(1)
+    assert (await alice.post("quotes", asked))["expected_start"] == diary.at(2)
+
+
+async def test_a_quote_knows_that_an_earlier_request_waits_for_the_quota(cloud, node, alice):
+    await cloud.set_policy("quota.gpus_per_project", 4)
+    await alice.allocate(2)
+    await wait(alice, 4)
+    assert (await alice.post("quotes", {"gpus": 1}))["reason_code"] == "quota"
+    await alice.refused(409, "quota_exceeded", "POST", "allocations", {"gpus": 1})
+
+
+async def test_a_start_that_no_calendar_has_is_left_out(cloud, node, alice, monkeypatch):
+    async def far_off(*_):
+        return [1e13]
+
+    await alice.allocate(8, duration=HOUR)
+    monkeypatch.setattr("gpuaas.server.allocations.forecast.starts", far_off)
+    assert (await wait(alice))["expected_start"] is None

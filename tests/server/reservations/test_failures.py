@@ -157,3 +157,66 @@ async def test_a_maintenance_window_moves_bookings_and_with_force_clears_the_nod
         "DELETE", f"admin/maintenance-windows/{(await admin.items('admin/maintenance-windows'))[0]['id']}"
     )
     await alice.reaches(waiting, "active")
+
+
+async def test_a_booking_at_risk_gets_what_comes_free_before_the_queue_or_a_new_booking(
+    cloud, node, alice, diary
+):
+    bob, spare = await cloud.new_user("bob"), await cloud.invite("n3")
+    sooner, later = await diary.book(alice, 8, 1, 2), await diary.book(alice, 8, 3, 4)
+    await cloud.add_node("n2")
+    running, waiting = await bob.allocate(8), await bob.request(8, queue=True, duration=7200)
+    await break_gpus(node, 1)
+    await diary.go_to(0.1)
+    await bob.reaches(await bob.release(running), "released")
+    assert (
+        (await first(alice, sooner))["node_ids"]
+        == (await first(alice, later))["node_ids"]
+        == [running["node_id"]]
+    )
+    assert await bob.status(waiting) == "requested"
+
+    await bob.release(waiting)
+    await break_gpus(cloud.nodes[-1], 1)
+    await diary.go_to(0.2)
+    await spare.connect()
+    await diary.refused(bob, 409, "sku_unavailable", 8, 1, 2)
+    await diary.go_to(1)
+    assert (await reread(alice, sooner))["status"] == "active"
+
+
+async def test_a_started_booking_gets_another_gpu_beside_its_running_work(cloud, node, alice, diary):
+    booked = await diary.book(alice, 2, 0, 2)
+    on_the_failing, job = [await alice.allocate(1, reservation_id=booked["id"]) for _ in range(2)]
+    await alice.reaches(await alice.release(on_the_failing), "released")
+    await break_gpus(node, 1)
+    await diary.go_to(0)
+    assert (await alice.allocate(1, reservation_id=booked["id"]))["gpu_ids"] == ["GPU-n1-2"]
+    assert (job["gpu_ids"], (await first(alice, booked))["reason_code"]) == (["GPU-n1-1"], None)
+
+
+async def test_the_clean_up_after_a_booking_is_not_sold(cloud, node, alice, diary):
+    job = await alice.allocate(8, reservation_id=(await diary.book(alice, 8, 0, 1))["id"])
+    node.workload(job).obeys_stop = False
+    await diary.go_to(1)
+    await diary.refused(alice, 409, "sku_unavailable", 1, 1, 2)
+    node.workload(job).finish(137)
+    await alice.reaches(job, "released")
+    await diary.book(alice, 8, 1, 2)
+
+
+async def test_a_booking_follows_its_sku_when_a_node_leaves_that(cloud, node, alice, admin, diary):
+    booked = await diary.book(alice, 1, 5, 6)
+    other = await cloud.add_node("n2", labels={"pool": "new"})
+    await admin.ok("PATCH", "admin/skus/gpu", {"node_labels": {"pool": "new"}})
+    await diary.go_to(0.1)
+    assert (await first(alice, booked))["node_ids"] == [(await other.details())["id"]]
+
+
+@pytest.mark.unsound
+async def test_one_booking_that_cannot_be_tended_holds_up_no_other(cloud, node, alice, diary):
+    bad, good = [await diary.book(alice, 1, 1, 2) for _ in range(2)]
+    await cloud.db.pool.execute(f"ALTER TABLE meters ADD CHECK (id <> '{bad['occurrences'][0]['id']}')")
+    with pytest.raises(ExceptionGroup):
+        await diary.go_to(1)
+    assert [(await reread(alice, each))["status"] for each in (bad, good)] == ["confirmed", "active"]

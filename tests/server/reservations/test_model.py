@@ -7,6 +7,7 @@ import itertools
 import random
 from collections import Counter
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -102,11 +103,24 @@ class World:
 
     async def run(self):
         terms = self.random.choice(
-            [{"duration": 3000}, {"duration": 6000}, *[{"preemptible": True, "requeue": True}] * 2]
+            [
+                {"duration": 3000},
+                {"duration": 6000, "queue": True},
+                {"queue": True},
+                *[{"preemptible": True, "requeue": True}] * 4,
+            ]
         )
         body = {"gpus": self.random.randint(1, 3), "command": ["work"], **terms}
         reply = await self.random.choice(self.people).send("POST", "allocations", body)
         assert reply.status_code in (202, 409), reply.text
+
+    async def finish(self):
+        running = [each for node in self.cloud.nodes for each in node.driver.started if each.exit is None]
+        for workload in [each for each in running if self.random.random() < 0.3]:
+            workload.finish()
+            gone = "SELECT NOT EXISTS (SELECT FROM occupancies WHERE id = $1)"
+            if not any(workload.spec.gpu_ids[0].startswith(f"GPU-{name}") for name in self.offline):
+                await until(partial(self.cloud.db.value, gone, workload.id))
 
     async def fail_or_mend_a_node(self):
         node = self.random.choice(
@@ -168,8 +182,8 @@ async def test_no_slot_has_two_holders_and_every_booking_with_room_is_honoured(c
     for name in ("n1", "n2", "n3"):
         await cloud.add_node(name, cards=4)
     world = World(cloud, diary, [cloud.alice, await cloud.new_user("bob")], seed)
-    steps = {world.book: 9, world.cancel: 1.5, world.extend: 1.5, world.run: 3, world.next_hour: 2.5}
-    steps |= {world.fail_or_mend_a_node: 1, world.fail_or_mend_a_gpu: 1}
+    steps = {world.book: 9, world.cancel: 1.5, world.extend: 1.5, world.run: 4, world.next_hour: 2.5}
+    steps |= {world.fail_or_mend_a_node: 1, world.fail_or_mend_a_gpu: 1, world.finish: 2}
     for _ in range(100):
         await world.random.choices(list(steps), list(steps.values()))[0]()
         await world.check()

@@ -82,6 +82,7 @@ def test_rules_give_their_dates(rule, days):
             ("2027-03-02T10:00", "2027-03-02T11:00", rule, cause)
             for rule, cause in {
                 "FREQ=WEEKLY": "endless",
+                "FREQ=YEARLY;BYSECOND=0,1;COUNT=1": "at most hourly",
                 "FREQ=HOURLY;COUNT=367": "more than 366 occurrences",
                 "FREQ=HOURLY;UNTIL=20280101": "more than 366 occurrences",
                 "FREQ=MONTHLY;COUNT=14": "more than 366 days ahead",

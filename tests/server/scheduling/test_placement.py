@@ -161,6 +161,12 @@ def test_as_little_preemptible_work_as_possible_is_disturbed():
         return Occupant(id, mask(slots), NONE, None, **options)
 
     full = node("a", gpus=4, guests=[guest("1", [0]), guest("2", [1], leaving=True), guest("3", [2, 3])])
+    mixed = node("c", gpus=6, guests=[guest("1", [0]), guest("2", range(1, 5)), guest("3", [5])])
+    assert [[each.id for each in place(need(n), [mixed])[0].in_the_way] for n in (1, 2, 3)] == [
+        ["3"],
+        ["3", "1"],
+        ["2"],
+    ]
     assert placed(1, full, node("b", busy=[0])) == ["b1"]
     assert [[each.id for each in place(need(n), [full])[0].in_the_way] for n in (1, 3)] == [["2"], ["2", "3"]]
 

@@ -39,7 +39,7 @@ async def timetable(
     }
 
 
-def warn(tx: Transaction, allocation: Allocation, event_type: str, at: datetime, message: str) -> None:
+def announce(tx: Transaction, allocation: Allocation, event_type: str, at: datetime, message: str) -> None:
     """By an event, in its terminals, and by the signal that it asked for."""
     assert allocation.node_id and allocation.attempt_id
     node_tasks.send(

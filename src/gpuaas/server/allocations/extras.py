@@ -1,4 +1,4 @@
-"""What an allocation has besides its capacity: volumes, secrets, and the site's folders and accounts.
+"""What an allocation has besides its capacity: volumes, variables, secrets, and the site's folders and accounts.
 
 Each is looked up when its turn comes, so a waiter gets nothing that was withdrawn meanwhile. A plain job has
 none of them, and makes no query here.
@@ -6,12 +6,15 @@ none of them, and makes no query here.
 
 from dataclasses import dataclass, field
 
+import msgspec
+
 from gpuaas.server.allocations.states import Allocation
 from gpuaas.server.kit.db import Reader, Transaction
-from gpuaas.server.kit.errors import Invalid
+from gpuaas.server.kit.errors import Conflict, Invalid
 from gpuaas.server.scheduling.model import Market
 from gpuaas.server.storage import host_mounts, secrets, site_users, volumes_mounting
 from gpuaas.wire import mounts
+from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import AllocationRequest
 from gpuaas.wire.workloads import HostMount, SiteAccount, VolumeMount
 
@@ -43,9 +46,16 @@ def _beside(located: volumes_mounting.Located, market: Market) -> Market:
 
 async def look_up(db: Reader, allocation: Allocation, market: Market) -> Extras:
     """Raises a refusal if it can never start."""
-    volumes, variables, user = [], {}, None
-    if allocation.secret_names:
-        variables = await secrets.as_variables(db, allocation.project_id, allocation.secret_names)
+    volumes, variables, user = [], dict[str, str](), None
+    try:
+        if allocation.sealed_env:
+            variables = msgspec.json.decode(db.process.keyring.open(allocation.id, allocation.sealed_env))
+        if allocation.secret_names:
+            variables |= await secrets.as_variables(db, allocation.project_id, allocation.secret_names)
+    except Problem:
+        # Raised as it is, one such waiter would stop the queue for everybody.
+        message = "Its variables are sealed under a key that the server lacks. Tell an admin."
+        raise Conflict("secret_unreadable", message) from None
     if allocation.site_user:
         user = await site_users.account(db, allocation.principal_id, allocation.site_user)
     if allocation.volumes:

@@ -45,7 +45,7 @@ async def _next_step(tx: Transaction, allocation: Allocation, is_idle: bool, not
             f"{allocation.name} is idle, and will be released at {times.in_words(at)}. To keep it, use it, "
             f"or run `gpuaas allocations extend {allocation.name}`."
         )
-        endings.warn(tx, replace(allocation, warning_signal=None), "provisioning.idle", at, message)
+        endings.announce(tx, replace(allocation, warning_signal=None), "provisioning.idle", at, message)
         states.change(tx, allocation, idle_ends_at=at)
     elif not await _others_are_busy(tx, allocation):
         reason = "It showed no GPU, CPU or interactive activity for too long."

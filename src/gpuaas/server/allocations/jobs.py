@@ -2,10 +2,12 @@
 
 import asyncio
 from datetime import timedelta
+from functools import partial
 
 from gpuaas.server.allocations import endings, lifecycle, states
 from gpuaas.server.allocations.states import FINAL, UNFINISHED, Status
 from gpuaas.server.billing import meters
+from gpuaas.server.kit import jobs
 from gpuaas.server.kit.db import Database
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import calendar
@@ -38,8 +40,8 @@ async def meet_deadline(db: Database, allocation_id: str) -> None:
 
 
 async def meet_deadlines(db: Database) -> None:
-    for row in await db.rows("SELECT id FROM allocations WHERE deadline <= $1 ORDER BY deadline", db.now()):
-        await meet_deadline(db, row["id"])
+    rows = await db.rows("SELECT id FROM allocations WHERE deadline <= $1 ORDER BY deadline", db.now())
+    await jobs.each(partial(meet_deadline, db), (row["id"] for row in rows))
 
 
 _AWAITS_FOLDER = f"{UNFINISHED} AND status = 'provisioning' AND sent_folder_id IS NOT NULL"

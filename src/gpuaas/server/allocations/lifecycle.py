@@ -3,8 +3,6 @@
 import math
 from datetime import UTC, datetime, timedelta
 
-import msgspec
-
 from gpuaas.server.allocations import endings, extras, faults, kept_homes
 from gpuaas.server.allocations.states import FINAL, Allocation, Status, announce, change, transition
 from gpuaas.server.billing import meters
@@ -49,13 +47,11 @@ async def provision(
         ends_at = datetime.fromtimestamp(plan.end - need.cleanup_seconds, UTC)
         left = max(1, math.ceil((ends_at - tx.now()).total_seconds()))
         max_seconds = min(left, max_seconds or left)
-    sealed = allocation.sealed_env
-    env = msgspec.json.decode(tx.process.keyring.open(allocation.id, sealed)) if sealed else {}
     spec = WorkloadSpec(
         id=attempt_id,
         name=allocation.name,
         command=allocation.command,
-        env=env | found.variables,
+        env=found.variables,
         gpu_ids=gpu_ids,
         cpu_millis=allocation.cpu_millis,
         memory_mib=allocation.memory_mib,

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from gpuaas.server.allocations.states import UNFINISHED
 from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.server.policy import keys, values
+from gpuaas.server.reservations import upkeep
 from gpuaas.server.scheduling import offers
 from gpuaas.server.scheduling.backfill import Round
 from gpuaas.server.scheduling.fairness import Standings, Tenant, Usage
 from gpuaas.server.scheduling.model import FOREVER
+from gpuaas.server.scheduling.quotas import Quota
 
 IN_LINE = "status = 'requested' AND occurrence_id IS NULL AND rank = 0"
 """As the index spells it."""
@@ -33,7 +35,8 @@ _TENANTS = f"""
     ) each (preemptible, project_id, org_id, position)
     UNION ALL
     SELECT DISTINCT NULL::boolean, occurrence_id, NULL::uuid, 0, NULL::float8[], NULL::float8[] FROM allocations
-    WHERE occurrence_id IS NOT NULL AND {UNFINISHED} AND status = 'requested'"""
+    WHERE occurrence_id IS NOT NULL AND {UNFINISHED} AND status = 'requested'
+    UNION ALL (SELECT NULL, NULL, NULL, 0, NULL, NULL FROM occurrences o WHERE {upkeep.AT_RISK} LIMIT 1)"""
 _KEY = "CASE WHEN org_id = ANY($3) THEN org_id::text || size ELSE size END"
 _MIGHT_START = f"""
     {IN_LINE} AND preemptible = $2
@@ -88,13 +91,14 @@ class Line:
     preemptible: Standings
     occurrence_ids: list[str]
     """The bookings that have waiters of their own."""
+    any_at_risk: bool
     newcomer: Newcomer | None
     """The line ends where it would stand."""
     locking: str
     """SQL, for a pass that will act on the waiters."""
     at_limit: set[str] = field(default_factory=set)
     """Each is a principal and a project, joined."""
-    over_quota: set[str] = field(default_factory=set)
+    over_quota: dict[str, Quota] = field(default_factory=dict)
 
     def projects(self, *, preemptible: bool) -> list[str]:
         order = (self.preemptible if preemptible else self.regular).order()
@@ -184,4 +188,12 @@ async def open_line(db: Reader, newcomer: Newcomer | None = None, *, locking: bo
             if use and owner not in usage:
                 usage[owner] = Usage(*use).by(now, half_life)
     regular, spare = (Standings(each.values(), usage) for each in tenants.values())
-    return Line(db, regular, spare, occurrence_ids, newcomer, "FOR NO KEY UPDATE" if locking else "")
+    return Line(
+        db,
+        regular,
+        spare,
+        list(filter(None, occurrence_ids)),
+        None in occurrence_ids,
+        newcomer,
+        "FOR NO KEY UPDATE" if locking else "",
+    )

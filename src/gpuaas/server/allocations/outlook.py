@@ -20,11 +20,12 @@ from gpuaas.server.policy import keys, values
 from gpuaas.server.reservations import times
 from gpuaas.server.scheduling import offers, quotas, search, snapshot, words
 from gpuaas.server.scheduling.backfill import Round
-from gpuaas.server.scheduling.model import FOREVER, Need, Plan, Purpose, Reason, Refusals
+from gpuaas.server.scheduling.model import Need, Plan, Purpose, Reason, Refusals
 from gpuaas.server.scheduling.placement import place
 from gpuaas.server.scheduling.snapshot import Snapshot
 
 _SMALL_FLEET = 64
+_END_OF_CALENDARS = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 
 @dataclass(frozen=True)
@@ -103,13 +104,13 @@ class _Lookout:
 
     async def outlooks(self, asks: Sequence[Ask]) -> list[Outlook]:
         found = [await self._why(ask) for ask in asks]
-        by_sku, can_tell = defaultdict[str, list[int]](list), dict[str, bool]()
+        by_market, can_tell = defaultdict[object, list[int]](list), dict[str, bool]()
         for number, (ask, outlook) in enumerate(zip(asks, found, strict=True)):
             if outlook.reason_code == "waiting_for_capacity" and not ask.occurrence_id:
                 if (shape := outlook.need.shape) not in can_tell:
                     can_tell[shape] = self._can_tell(outlook.need)
-                by_sku[outlook.need.market.sku] += [number] * can_tell[shape]
-        for numbers in filter(None, by_sku.values()):
+                by_market[outlook.need.market, outlook.need.purpose] += [number] * can_tell[shape]
+        for numbers in filter(None, by_market.values()):
             self._line = self._line or await open_line(self._db, self._newcomer)
             starts = await forecast.starts(
                 self._db, self._line, self._calendar, [asks[n].asker for n in numbers]
@@ -146,6 +147,8 @@ class _Lookout:
         if ask.running >= (most := (await values.current(self._db)).get(keys.MAX_CONCURRENT, *owner)):
             return over_limit(keys.MAX_CONCURRENT.name, most, "running at once")
         counted = need.gpus and need.purpose is Purpose.WORK and not ask.occurrence_id
+        if counted and self._line and (quota_ahead := self._line.over_quota.get(ask.spender.project_id)):
+            return quota_ahead.refusal("at once, and an earlier request waits for that")
         for quota in await quotas.of(self._db, *owner) if counted else ():
             if quota not in self._in_use:
                 self._in_use[quota] = await quotas.in_use(self._db, quota)
@@ -207,7 +210,9 @@ def _refused(need: Need, refusals: Refusals) -> Outlook:
 
 
 def _as_time(start: float | None) -> datetime | None:
-    return None if start is None or start == FOREVER else datetime.fromtimestamp(math.ceil(start), UTC)
+    return (
+        None if start is None or start > _END_OF_CALENDARS else datetime.fromtimestamp(math.ceil(start), UTC)
+    )
 
 
 def _with_its_start(outlook: Outlook) -> Outlook:

@@ -11,6 +11,7 @@ from gpuaas.server.billing.budgets import Spender
 from gpuaas.server.kit import jobs
 from gpuaas.server.kit.db import Database, Transaction
 from gpuaas.server.kit.errors import PaymentRequired
+from gpuaas.server.reservations import upkeep
 from gpuaas.server.scheduling import calendar
 from gpuaas.server.scheduling.calendar import Pins
 
@@ -29,7 +30,12 @@ async def dispatch_now(db: Database, _resource_id: str = "") -> None:
 async def dispatch(tx: Transaction, balances: dict[str, funds.Funds] | None = None) -> Pass | None:
     """The caller holds the lock, and may have read some orgs' balances."""
     pins, balances = Pins(tx), balances or {}
-    while pass_ := await turns.begin(tx, await open_line(tx, locking=True)):
+    while True:
+        line = await open_line(tx, locking=True)
+        if line.any_at_risk:
+            await upkeep.rescue(tx)
+        if not (pass_ := await turns.begin(tx, line)):
+            return None
         stale = False
         async for turn in pass_.turns():
             if isinstance(turn, Doomed):
@@ -40,8 +46,7 @@ async def dispatch(tx: Transaction, balances: dict[str, funds.Funds] | None = No
                 pass_.take(turn)
         await preemption.give_notice(tx, pass_.round.due_to_leave)
         if not stale:
-            break
-    return pass_
+            return pass_
 
 
 async def _can_pay(tx: Transaction, fit: Fit, balances: dict[str, funds.Funds]) -> bool:

@@ -117,7 +117,8 @@ class Allocation:
 
     @property
     def own_claim_id(self) -> str | None:
-        return None if self.occurrence_id else self.claim_id
+        """Work in a booking has one only if it outlasts that."""
+        return self.attempt_id if self.occurrence_id else self.claim_id
 
 
 _COLUMNS = [field.name for field in fields(Allocation) if field.name != "status"]

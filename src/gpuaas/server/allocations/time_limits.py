@@ -48,11 +48,14 @@ async def refit_all(db: Database, _resource_id: str = "") -> None:
     if cut_short := list(map(Allocation.of, await db.rows(_CUT_SHORT))):
         nodes = (await snapshot.load(db)).nodes
         ids += [each.id for each in cut_short if _could_stay_longer(each, nodes, cleanup)]
-    for allocation_id in dict.fromkeys(ids):
-        async with db.transaction() as tx:
-            await calendar.lock(tx)
-            if (allocation := await states.lock(tx, allocation_id)).status is Status.ACTIVE:
-                await _refit(tx, allocation)
+    await jobs.each(partial(_refit_alone, db), dict.fromkeys(ids))
+
+
+async def _refit_alone(db: Database, allocation_id: str) -> None:
+    async with db.transaction() as tx:
+        await calendar.lock(tx)
+        if (allocation := await states.lock(tx, allocation_id)).status is Status.ACTIVE:
+            await _refit(tx, allocation)
 
 
 def _place(allocation: Allocation, nodes: Mapping[str, Node]) -> tuple[Node, Hold] | None:
@@ -107,21 +110,25 @@ async def _set_end(tx: Transaction, allocation: Allocation, end: float) -> None:
 
 
 async def warn_of_ends(db: Database) -> None:
-    for row in await db.rows("SELECT id FROM allocations WHERE warn_at <= $1", db.now()):
-        async with db.transaction() as tx:
-            allocation = await states.lock(tx, row["id"])
-            if allocation.warn_at and allocation.warn_at <= tx.now():
-                assert allocation.ends_at and allocation.started_at
-                cause, _ = endings.cause(allocation, allocation.started_at, allocation.ends_at)
-                command = f"allocations extend {allocation.name}"
-                if cause == "booking_ended":
-                    command = f"reservations extend {allocation.occurrence_id}"
-                message = (
-                    f"{allocation.name} ends at {times.in_words(allocation.ends_at)}. Save your work, "
-                    f"or ask for more time with `gpuaas {command}`."
-                )
-                endings.warn(tx, allocation, "provisioning.ending_soon", allocation.ends_at, message)
-                states.change(tx, allocation, warn_at=None)
+    rows = await db.rows("SELECT id FROM allocations WHERE warn_at <= $1", db.now())
+    await jobs.each(partial(_warn, db), (row["id"] for row in rows))
+
+
+async def _warn(db: Database, allocation_id: str) -> None:
+    async with db.transaction() as tx:
+        allocation = await states.lock(tx, allocation_id)
+        if allocation.warn_at and allocation.warn_at <= tx.now():
+            assert allocation.ends_at and allocation.started_at
+            cause, _ = endings.cause(allocation, allocation.started_at, allocation.ends_at)
+            command = f"allocations extend {allocation.name}"
+            if cause == "booking_ended":
+                command = f"reservations extend {allocation.occurrence_id}"
+            message = (
+                f"{allocation.name} ends at {times.in_words(allocation.ends_at)}. Save your work, "
+                f"or ask for more time with `gpuaas {command}`."
+            )
+            endings.announce(tx, allocation, "provisioning.ending_soon", allocation.ends_at, message)
+            states.change(tx, allocation, warn_at=None)
 
 
 async def extend(tx: Transaction, allocation_id: str, group_id: str | None, seconds: int | None) -> None:
@@ -146,8 +153,8 @@ async def extend(tx: Transaction, allocation_id: str, group_id: str | None, seco
     for each in limited:
         assert each.ends_at and each.started_at
         end = each.ends_at.timestamp() + more
-        if each.own_claim_id:
-            claims.set_end(tx, each.own_claim_id, end + board.policies.get(keys.CLEANUP))
+        if each.claim_id and not each.occurrence_id:
+            claims.set_end(tx, each.claim_id, end + board.policies.get(keys.CLEANUP))
         if each.duration_seconds:
             total = math.ceil(round(end - each.started_at.timestamp(), 3))
             each = replace(each, duration_seconds=max(total, each.duration_seconds))

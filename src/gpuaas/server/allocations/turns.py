@@ -15,7 +15,7 @@ from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.kit.errors import Conflict, Refusal
 from gpuaas.server.policy import keys, values
 from gpuaas.server.policy.values import Policies
-from gpuaas.server.scheduling import offers, quotas, snapshot
+from gpuaas.server.scheduling import offers, quotas, room, snapshot
 from gpuaas.server.scheduling.backfill import Round
 from gpuaas.server.scheduling.model import Market, Need, Plan, Purpose, Refusals
 from gpuaas.server.scheduling.quotas import Quota
@@ -118,18 +118,23 @@ class Pass:
             self.line.at_limit.add(waiter.principal_id + waiter.project_id)
             return None
         try:
-            if not (booking or waiter.preemptible) and await self._over_quota(waiter):
-                self.line.over_quota.add(waiter.project_id)
-                return None
+            over_quota = not (booking or waiter.preemptible) and await self._over_quota(waiter)
             market = market_of(row, self.calendar)
             found = await extras.look_up(self._db, waiter, market)
         except Refusal as refusal:
             return Doomed(waiter, refusal)
         need = need_of(self._policies, waiter, found.market, self._db.now().timestamp())
+        if over_quota:
+            in_service = (
+                isinstance(room.suited(need, node.machine), int) for node in self.calendar.nodes.values()
+            )
+            if sum(in_service) >= need.nodes:
+                self.line.over_quota[waiter.project_id] = over_quota
+            return None
         outcome = (
             self.round.offer_inside(need, booking["claims"])
             if booking
-            else self.round.offer(need, row["key"])
+            else self.round.offer(need, row["key"], waiter.org_id)
         )
         if isinstance(outcome, Refusals):
             return outcome

@@ -1,7 +1,7 @@
 """Background work. A job makes a step prompt, and a sweep makes it certain. Either may run twice."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,7 +12,7 @@ from pgqueuer import AsyncpgDriver, Queries, QueueManager
 from pgqueuer import Job as QueuedJob
 
 from gpuaas.server.kit.correlation import correlated, correlation_id
-from gpuaas.server.kit.db import Database, Transaction, connect
+from gpuaas.server.kit.db import UNREACHABLE, Database, Transaction, connect
 
 log = structlog.get_logger()
 
@@ -61,6 +61,21 @@ def _entrypoint(db: Database, job: Job) -> Any:
             await job.run(db, resource_id)
 
     return run
+
+
+async def each(step: Callable[[str], Awaitable[None]], ids: Iterable[str]) -> None:
+    """One that fails does not keep the others from their turns. The sweep still fails, once they have had them."""
+    faults = []
+    for id in ids:
+        try:
+            await step(id)
+        except UNREACHABLE:
+            raise
+        except Exception as fault:
+            fault.add_note(f"For {id}.")
+            faults.append(fault)
+    if faults:
+        raise ExceptionGroup(f"{len(faults)} steps of a sweep failed", faults[:5])
 
 
 async def forget_finished(db: Database) -> None:

@@ -10,7 +10,7 @@ from gpuaas.server.policy import values
 from gpuaas.server.policy.values import Policies
 from gpuaas.server.reservations import occurrences
 from gpuaas.server.reservations.occurrences import Occurrence
-from gpuaas.server.scheduling import claims, repacking, room, snapshot
+from gpuaas.server.scheduling import claims, repacking, room, snapshot, topology
 from gpuaas.server.scheduling.calendar import Pins
 from gpuaas.server.scheduling.model import Hold, Need, Node, Plan, Purpose, Refusals
 from gpuaas.server.scheduling.placement import place
@@ -156,6 +156,19 @@ class Board:
                 left_over[family] = self._stored[family]
                 self.lift(list(self._seats[family]))
         return list(left_over.values())
+
+    def mend(self, node: Node, hold: Hold) -> bool:
+        """Swap its failed slots for others of its node. It keeps the rest, which may be in use."""
+        need, kept = self._needs[hold.id][1], working(node, hold)
+        if not isinstance(sold := room.suited(need, node.machine), int):
+            return False
+        found = room.slots_free(need, node.without(hold.id), sold & ~node.firm | kept)
+        if found.cause:
+            return False
+        added = topology.closest(node.machine, found.free & ~kept, need.gpus - kept.bit_count())
+        self.lift([hold.id])
+        self._put(hold.id, Plan(node, kept | added, found.end))
+        return True
 
     def is_movable(self, hold: Hold) -> bool:
         return hold.purpose is Purpose.BOOKING and hold.start > self.now.timestamp()

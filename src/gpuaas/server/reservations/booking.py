@@ -31,6 +31,7 @@ async def book(tx: Transaction, caller: Caller, request: ReservationRequest) -> 
     await calendar.lock(tx)
     await _require_free_name(tx, caller.project_id, name)
     await proposals.require_allowed(tx, proposal)
+    await upkeep.rescue(tx)
     board, seated = await drafted(tx, partial(proposals.seat, proposal=proposal))
     promises = [
         Promise(proposal.price(span), f"{name} from {times.in_words(span.start)}", span.start)

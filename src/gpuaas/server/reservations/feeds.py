@@ -20,7 +20,7 @@ from gpuaas.wire.resources import Page
 
 PATH = "auth/calendar.ics"
 _KEPT_FOR = timedelta(days=90)
-_MOST_PER_USER = 20
+_MOST_PER_USER, _MOST_CANCELLED = 20, 400
 _STATUSES = {Status.PENDING: "TENTATIVE", Status.CANCELLED: "CANCELLED"}
 
 
@@ -89,9 +89,11 @@ def _present(row: Row) -> CalendarFeed:
 
 
 async def ics(db: Reader, project_id: str) -> bytes:
-    """Cancelled ones are listed as such, so that an app takes them off."""
+    """The latest cancelled ones are listed as such, so that an app takes them off."""
+    listed = f"{occurrences.SELECT} WHERE project_id = $1 AND ends_at > $2"
     rows = await db.rows(
-        f"{occurrences.SELECT} WHERE project_id = $1 AND ends_at > $2 ORDER BY starts_at, o.id",
+        f"""({listed} AND status <> 'cancelled') UNION ALL
+            ({listed} AND status = 'cancelled' ORDER BY o.id DESC LIMIT {_MOST_CANCELLED}) ORDER BY starts_at, id""",
         *(project_id, db.now() - _KEPT_FOR),
     )
     name = await db.value("SELECT name FROM projects WHERE id = $1", project_id)

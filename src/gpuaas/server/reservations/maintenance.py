@@ -71,7 +71,7 @@ async def _cut_short(tx: Transaction, board: Board, hold: Hold, at: float) -> No
         claims.set_end(tx, hold.id, max(at, hold.start + 1))
         return
     before = await occurrences.get(tx, await tx.value("SELECT holder_id FROM claims WHERE id = $1", hold.id))
-    end = datetime.fromtimestamp(at - board.policies.get(keys.CLEANUP), UTC)
+    end = min(before.ends_at, datetime.fromtimestamp(at - board.policies.get(keys.CLEANUP), UTC))
     if before.status is not Status.ACTIVE or end <= tx.now():
         await occurrences.close(tx, before, Status.CANCELLED, _WHY)
         return
@@ -84,7 +84,8 @@ async def _cut_short(tx: Transaction, board: Board, hold: Hold, at: float) -> No
     after = occurrences.change(
         tx, before, ends_at=end, price_micros=price, due_at=min(end, before.due_at or end)
     )
-    occurrences.announce(tx, after, "reservations.shortened")
+    if end < before.ends_at:
+        occurrences.announce(tx, after, "reservations.shortened")
 
 
 async def delete(tx: Transaction, window_id: str) -> None:

@@ -195,6 +195,6 @@ async def close(
         )
     if occurrence.hold_id:
         await holds.give_back(tx, occurrence.hold_id)
-    await claims.end(tx, await claims.held_by(tx, occurrence.id))
+    await claims.give_up(tx, occurrence.id)
     reason_code, reason = why or (None, None)
     change(tx, occurrence, status=status, due_at=None, reason_code=reason_code, reason=reason)

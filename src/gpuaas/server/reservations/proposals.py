@@ -1,5 +1,6 @@
 """A booking as it was asked for: checked against the limits, priced, and tried on the calendar. Quotes stop here."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -158,6 +159,9 @@ def _refusal(board: Board, proposal: Proposal, refused: Sequence[tuple[Span, Nee
     message = f"{need.market.sku} has no room for {words.size(need)} from {dates} ({words.why(refusals)})."
     if len(proposal.spans) > 1:
         message += f" That is {len(clashes)} of its {len(proposal.spans)} dates, so none was booked."
+    gap = timedelta(seconds=need.cleanup_seconds)
+    if any(later.start < earlier.end + gap for earlier, later in itertools.pairwise(proposal.spans)):
+        message += f" Its own dates overlap, counting {need.cleanup_seconds:g} s of clean-up after each."
     if first.alternatives:
         nearest = " or ".join(times.in_words(each.start, proposal.zone) for each in first.alternatives)
         message += f" {'The first' if len(clashes) > 1 else 'It'} would fit from {nearest}."

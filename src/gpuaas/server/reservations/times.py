@@ -134,12 +134,14 @@ def _parts(rule: str) -> dict[str, str]:
     for part in filter(None, re.sub(r"\s", "", rule).upper().removeprefix("RRULE:").split(";")):
         name, _, value = part.partition("=")
         if name in _RANGES:
-            (low, high), many = _RANGES[name], name.startswith("BY")
+            (low, high), many = _RANGES[name], name.startswith("BY") and name not in ("BYMINUTE", "BYSECOND")
             valid = re.fullmatch(r"[+-]?[0-9]{1,9}" + r"(,[+-]?[0-9]{1,9})*" * many, value) and all(
                 low <= int(each) <= high and (low >= 0 or int(each)) for each in value.split(",")
             )
         else:
             valid = name in _PATTERNS and bool(re.fullmatch(_PATTERNS[name], value, re.ASCII))
+        if not valid and name in ("BYMINUTE", "BYSECOND") and "," in value:
+            raise Invalid(f"repeat: {name} takes one value, since a booking repeats at most hourly.")
         if not valid or name in parts:
             raise Invalid(
                 f"repeat: cannot read '{part[:60]}'. Give an RRULE such as FREQ=WEEKLY;BYDAY=TU;COUNT=10."

@@ -4,17 +4,19 @@ A node that is offline may only be restarting, so a booking on it is left alone 
 is near. One that cannot be moved keeps its slots, in case they come back.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
 from gpuaas.server.billing import meters
-from gpuaas.server.kit.db import Database, Transaction
+from gpuaas.server.kit import jobs
+from gpuaas.server.kit.db import Database, Row, Transaction
 from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.reservations import occurrences
 from gpuaas.server.reservations.board import Board, drafted, is_sound, working
 from gpuaas.server.reservations.occurrences import FINAL, Occurrence, Status
-from gpuaas.server.scheduling import calendar
+from gpuaas.server.scheduling import calendar, repacking, room, snapshot
 from gpuaas.server.scheduling.calendar import CalendarHooks
 from gpuaas.server.scheduling.model import Hold, Node
 
@@ -25,7 +27,7 @@ _ON_TIME = timedelta(minutes=1)
 _RETRY_SOON, _RETRY_LATER = timedelta(seconds=2), timedelta(minutes=1)
 _AT_RISK = (
     "gpus_out_of_service",
-    "Some of its GPUs are out of service, and no others are free for that time.",
+    "Some of its GPUs are out of service. It moves once others are free, and no work of its own is on that node.",
 )
 _AWAY = ("node_offline", "Its node is not answering. That time is not charged.")
 NOT_SUPPLIED = ("not_supplied", "Its GPUs could not be supplied. Nothing is charged for that.")
@@ -48,16 +50,59 @@ _TROUBLED = """
     ORDER BY o.starts_at"""
 
 
+_OUT_OF_MARKET = """
+    SELECT DISTINCT o.id FROM claims c JOIN nodes n ON n.id = c.node_id JOIN occurrences o ON o.id = c.holder_id
+        JOIN reservations r ON r.id = o.reservation_id JOIN skus k ON k.name = r.sku
+    WHERE c.live AND o.status = 'confirmed' AND o.reason_code IS NULL AND NOT (
+        n.labels @> k.node_labels AND n.labels @> coalesce(r.placement -> 'node_labels', '{}')
+        AND n.region = coalesce(r.placement ->> 'region', n.region)
+        AND (n.org_ids = '{}' OR r.org_id = ANY(n.org_ids)))"""
+AT_RISK = "o.reason_code = 'gpus_out_of_service' AND o.due_at IS NOT NULL"
+_RESCUED_AT_ONCE = 50
+
+
+class Rescues:
+    """The stamps of the nodes, as they were when this process last looked for room on them."""
+
+    stamps: Mapping[str, str] = {}
+
+
+async def rescue(tx: Transaction) -> None:
+    """Bookings that are at risk have the first call on what has come free.
+
+    The caller holds the calendar's lock, and may hold any other, so meters are left to the sweep.
+    """
+    sql = f"{occurrences.SELECT} WHERE {AT_RISK} AND ends_at > $1 ORDER BY starts_at LIMIT {_RESCUED_AT_ONCE}"
+    if not (rows := await tx.rows(sql, tx.now())):
+        return
+    board, seen, moved = await Board.open(tx), tx.process[Rescues], False
+    changed = [board.nodes[id] for id, stamp in board.calendar.stamps.items() if seen.stamps.get(id) != stamp]
+    for each in map(Occurrence.of, rows):
+        need = replace(each.need(board.policies, board.calendar, board.now), nodes=1)
+        suited = (node for node in changed if isinstance(room.suited(need, node.machine), int))
+        if any(not repacking.overbooked(need, [node]) for node in suited) and not await _escape(tx, each):
+            occurrences.change(tx, each, due_at=tx.now())
+            moved = True
+    seen.stamps = (await snapshot.load(tx)).stamps if moved else board.calendar.stamps
+
+
 async def tend_those_due(db: Database) -> None:
     # Ends come first, since they may free what a start lacks.
     sql = "SELECT id FROM occurrences WHERE due_at <= $1 ORDER BY ends_at > $1, starts_at, id"
-    for row in await db.rows(sql, db.now()):
-        await _tend_alone(db, row["id"])
+    await _tend_each(db, await db.rows(sql, db.now()))
 
 
 async def tend_those_in_trouble(db: Database) -> None:
-    for row in await db.rows(_TROUBLED, db.now() - _RESTART):
-        await _tend_alone(db, row["id"])
+    await _tend_each(db, await db.rows(_TROUBLED, db.now() - _RESTART))
+
+
+async def tend_those_out_of_their_market(db: Database) -> None:
+    """After a change to a node's labels, region or orgs, or to a SKU's labels."""
+    await _tend_each(db, await db.rows(_OUT_OF_MARKET))
+
+
+async def _tend_each(db: Database, rows: Iterable[Row]) -> None:
+    await jobs.each(partial(_tend_alone, db), (row["id"] for row in rows))
 
 
 async def _tend_alone(db: Database, occurrence_id: str) -> None:
@@ -166,8 +211,10 @@ async def _reseat(
     claim_ids = [hold.id for _, hold in failed]
     in_use = "SELECT true FROM allocations WHERE occurrence_id = $1 AND claim_id = ANY($2) AND {} LIMIT 1"
     running = "status NOT IN ('released', 'failed') AND status IN ('provisioning', 'active')"
-    if not failed or (started and await tx.value(in_use.format(running), occurrence.id, claim_ids)):
+    if not failed:
         return failed, False
+    if started and await tx.value(in_use.format(running), occurrence.id, claim_ids):
+        return failed, not off and all(board.mend(*place) for place in failed)
     if off:
         board.nodes[off] = Node(replace(board.nodes[off].machine, status="retired"), board.nodes[off].holds)
     board.lift(claim_ids)

@@ -7,7 +7,7 @@ and are worked out afresh in the next.
 A waiter's size names its market, a slash, and all else that decides where it fits but the length of its duration.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from gpuaas.server.scheduling import room, search
@@ -25,7 +25,8 @@ from gpuaas.server.scheduling.model import (
 )
 from gpuaas.server.scheduling.placement import place, place_inside
 
-_MOST_HEADS = 16
+_MOST_HEADS = 8
+"""For each org, so that one that asks for many markets neither slows every round nor uses up another's."""
 
 
 def market_in(size: str) -> str:
@@ -40,13 +41,14 @@ class Round:
         """By size, once one of that size was refused. Below zero, none of it can start."""
         self.due_to_leave: list[Occupant] = []
         """Preemptible work that is in the way of a start, and has not been told."""
+        self._heads: Counter[str] = Counter()
         self.led: set[str] = set()
         """The markets that have a head."""
 
     def passes_over(self, size: str, seconds: float | None) -> bool:
         return (seconds or 0) > self.longest.get(size, FOREVER)
 
-    def offer(self, need: Need, size: str) -> list[Plan] | Refusals:
+    def offer(self, need: Need, size: str, org_id: str = "") -> list[Plan] | Refusals:
         """Nodes that are plainly full may be left out of the refusals."""
         outcome = place(
             need, [self.nodes[each] for each in self._not_full] if need.gpus else self.nodes.values()
@@ -55,10 +57,11 @@ class Round:
             leads = (
                 need.purpose is Purpose.WORK
                 and market_in(size) not in self.led
-                and len(self.led) < _MOST_HEADS
+                and self._heads[org_id] < _MOST_HEADS
             )
             if leads and self._promise(need):
                 self.led.add(market_in(size))
+                self._heads[org_id] += 1
             elif leads:
                 # A shorter one may yet be the head, on a node that caps durations.
                 outcome = place(need, self.nodes.values())

@@ -4,6 +4,7 @@ The caller holds the calendar's lock. While a claim is in use, it counts towards
 """
 
 from collections.abc import Collection, Mapping
+from datetime import timedelta
 
 from gpuaas.server.kit.db import Transaction
 from gpuaas.server.policy import keys, values
@@ -94,6 +95,33 @@ async def end(tx: Transaction, claim_ids: Collection[str]) -> None:
            SELECT count_share(project_id, -units, $2, $3) FROM claim WHERE units > 0""",
         *(list(claim_ids), tx.now(), await _half_life(tx)),
     )
+
+
+async def give_up(tx: Transaction, holder_id: str) -> None:
+    """End a booking's claims. Whoever is still on them gets one of their own, under their own id, to clean up in."""
+    latest = tx.now() + timedelta(seconds=(await values.current(tx)).get(keys.CLEANUP))
+    occupants = await tx.rows(
+        """SELECT o.id, c.project_id, least(upper(c.during), $3) FROM claims c
+               JOIN occupancies o ON o.claim_id = c.id AND o.node_id = c.node_id AND NOT o.cleanup_blocked
+           WHERE c.holder_id = $1 AND c.live AND least(upper(c.during), $3) > $2""",
+        *(holder_id, tx.now(), latest),
+    )
+    await end(tx, await held_by(tx, holder_id))
+    for occupant in occupants:
+        tx.write(
+            """WITH claim AS (
+                   INSERT INTO claims (id, node_id, project_id, during, cpu_millis, memory_mib, disk_mib)
+                   SELECT id, node_id, $2, tstzrange($4, $3), cpu_millis, memory_mib, disk_mib FROM occupancies
+                   WHERE id = $1 RETURNING during
+               ), slots AS (
+                   INSERT INTO claim_slots (claim_id, slot_id, during)
+                   SELECT $1, slot_id, during FROM occupied_slots, claim WHERE occupancy_id = $1
+                       AND slot_id IN (SELECT slot_id FROM claim_slots WHERE claim_id = (
+                           SELECT claim_id FROM occupancies WHERE id = $1))
+               )
+               UPDATE occupancies SET claim_id = $1 WHERE id = $1""",
+            *(*occupant, tx.now()),
+        )
 
 
 async def held_by(tx: Transaction, holder_id: str) -> list[str]:

@@ -115,8 +115,9 @@ async def choose(db: Reader, wanted: Wanted, org_id: str, nodes: int | None = 1)
         if wanted.gpu_memory_mib and not any(row["gpu_counts"] != [0] for row in rows):
             raise Invalid(f"gpu_memory_mib: needs a SKU with GPUs ({sold}).")
         count = f"{wanted.gpus} on {nodes} nodes" if nodes and nodes > 1 else wanted.gpus
-        other = "another SKU" if nodes else "another SKU, or a number of nodes that it divides among"
-        raise Invalid(f"gpus: {count} is not for sale ({sold}). Ask for another count, or {other}.")
+        raise Invalid(
+            f"gpus: {count} is not for sale ({sold}). Ask for another count or SKU, or spread it over nodes."
+        )
     offers.sort(key=lambda offer: (offer.list_rate_micros * offer.units, offer.nodes))
     if len(offers) > 1:
         calendar = await snapshot.load(db)

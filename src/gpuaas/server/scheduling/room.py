@@ -1,6 +1,8 @@
 """What one node has to give."""
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from operator import or_
 from typing import NamedTuple
 
 from gpuaas.server.scheduling import topology
@@ -146,14 +148,22 @@ def plan(need: Need, node: Node, room: Room) -> Plan | Room:
 
 
 def clearing(need: Need, node: Node, free: int, end: float) -> Plan:
-    """Empty slots if there are enough. Else those of work that is leaving already, and then of the newest."""
+    """Empty slots if there are enough. Else those of work that is leaving already, and then of as little as may be."""
     guests = sorted(
         (each for each in node.occupants if each.yields), key=lambda o: (o.leaving, o.id), reverse=True
     )
     usable = free & ~node.occupied
     for guest in guests:
-        if usable.bit_count() < need.gpus:
+        if guest.leaving and usable.bit_count() < need.gpus:
             usable |= free & guest.mask
+    if usable.bit_count() < need.gpus:
+        # Some of the smallest, or one alone. Between equals, the newest.
+        staying = sorted(
+            (g for g in guests if not g.leaving and g.mask & free), key=lambda g: g.mask.bit_count()
+        )
+        choices = [*(guest.mask for guest in staying), *accumulate((guest.mask for guest in staying), or_)]
+        enough = (lost for lost in choices if (usable | free & lost).bit_count() >= need.gpus)
+        usable |= free & min(enough, key=int.bit_count)
     mask = _choose(need, node, usable, node.held)
     return Plan(node, mask, end, _in_the_way(need, node, mask, guests))
 

@@ -16,7 +16,7 @@ _IN_WORDS = {
     Reason.BOOKED: "booked",
     Reason.MAINTENANCE: "maintenance",
     Reason.QUEUED_AHEAD: "others are waiting",
-    Reason.TOO_FEW_NODES: "free, but too few on one fabric",
+    Reason.TOO_FEW_NODES: "free, but there are too few such nodes on one fabric",
 }
 
 

@@ -132,6 +132,7 @@ CREATE TABLE occurrences (
 );
 CREATE INDEX ON occurrences (reservation_id, starts_at);
 CREATE INDEX ON occurrences (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX ON occurrences (starts_at) WHERE reason_code = 'gpus_out_of_service' AND due_at IS NOT NULL;
 
 CREATE TABLE maintenance_windows (
     id uuid PRIMARY KEY,
