@@ -3,7 +3,6 @@
 With few ahead, each is put on a copy of the calendar in turn. With many, their work is poured into the free time.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,10 +13,12 @@ from gpuaas.server.kit.db import Reader
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import offers, room, search
 from gpuaas.server.scheduling.model import FOREVER, Hold, Need, Node, Purpose, Resources
+from gpuaas.server.scheduling.pouring import Pour
 from gpuaas.server.scheduling.snapshot import Snapshot
 
 _MOST_SIMULATED, _SIMULATED_NODE_TURNS = 32, 1500
-_SAMPLED_NODES = 48
+_SAMPLED_WAITERS, _LONG_LINE = 8, 1000
+"""One in so many, as the index has it."""
 _WORK = "(duration_seconds + $2::float8) * greatest(gpus, 1) * nodes * ($3::float8[])[array_position($1::text[], size)]"
 _RIVAL = f"{IN_LINE} AND size = ANY($1::text[])"
 _ONE = f"SELECT size, sku, placement, org_id FROM allocations WHERE {IN_LINE} {{}} ORDER BY size LIMIT 1"
@@ -37,7 +38,7 @@ class Asker:
     need: Need
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Ahead:
     count: int = 0
     work: float = 0
@@ -69,7 +70,7 @@ async def starts(db: Reader, line: Line, calendar: Snapshot, askers: Sequence[As
         for plan in opening.plans if opening else ():
             hold = Hold(opening.start if opening else 0, plan.end, plan.mask, need.resources, Purpose.PROMISE)
             nodes[plan.node.id] = plan.node.holding(hold)
-    answers, delays = [], dict[str, float]()
+    answers, pour = [], Pour(calendar.nodes.values())
     for asker, ahead in zip(askers, aheads, strict=True):
         if asker.id in found:
             answers.append(found[asker.id])
@@ -77,7 +78,7 @@ async def starts(db: Reader, line: Line, calendar: Snapshot, askers: Sequence[As
             opening = search.earliest(replace(asker.need, purpose=Purpose.WORK), nodes.values())
             answers.append(opening.start if opening else None)
         else:
-            answers.append(_poured(asker.need, ahead.work, calendar.nodes, delays))
+            answers.append(pour.start_of(replace(asker.need, purpose=Purpose.WORK), ahead.work))
     return answers
 
 
@@ -125,15 +126,21 @@ async def _ahead_of(
     if asked := {asker.project_id for asker in askers}:
         order = order[: 1 + max((n for n, project_id in enumerate(order) if project_id in asked), default=-1)]
     newcomer = next((asker for asker in askers if asker.id is None), None)
-    work, rival = f"sum(coalesce({_WORK}, 'inf'))", f"{_RIVAL} AND preemptible = $4 AND project_id = ANY($5)"
-    totals = {
-        project_id: _Ahead(count, work)
-        for project_id, count, work in await db.rows(
-            f"""SELECT project_id, count(*), {work} FROM allocations
-                WHERE {rival} AND (project_id <> $6 OR priority >= $7) IS NOT FALSE GROUP BY project_id""",
-            *(*terms, order, newcomer and newcomer.project_id, newcomer and newcomer.priority),
+    work, rival = (
+        f"sum(coalesce({_WORK}, 'inf'))",
+        f"{_RIVAL} AND preemptible = $4 AND project_id IN (SELECT unnest(string_to_array($5, ' ')::uuid[]))",
+    )
+    totals: dict[str, _Ahead] = {}
+    # A long line is judged by a sample of it.
+    for every in (_SAMPLED_WAITERS, 1) if len(order) > _SAMPLED_WAITERS and len(asked) == 1 else (1,):
+        rows = await db.rows(
+            f"""SELECT project_id, count(*), {work} FROM allocations WHERE {rival} AND queue_position % {every} = 0
+                    AND (project_id <> $6 OR priority >= $7) IS NOT FALSE GROUP BY project_id""",
+            *(*terms, " ".join(order), newcomer and newcomer.project_id, newcomer and newcomer.priority),
         )
-    }
+        totals = {project_id: _Ahead(count * every, work * every) for project_id, count, work in rows}
+        if sum(each.count for each in totals.values()) >= _LONG_LINE:
+            break
     before, total = {}, _Ahead()
     for project_id in order:
         before[project_id], total = total, total + totals.get(project_id, _Ahead())
@@ -147,7 +154,7 @@ async def _ahead_of(
                     WINDOW earlier AS (PARTITION BY project_id ORDER BY priority DESC, queue_position
                                        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
                 ) each WHERE id = ANY($6)""",
-            *(*terms, list(asked), [asker.id for asker in askers]),
+            *(*terms, " ".join(asked), [asker.id for asker in askers]),
         )
     }
     return [
@@ -187,36 +194,3 @@ async def _first(
         )
         for row in rows
     ]
-
-
-def _poured(need: Need, work: float, nodes: Mapping[str, Node], delays: dict[str, float]) -> float | None:
-    """`delays` keeps how long each shape then waits for room of its own."""
-    if work == FOREVER:
-        return None
-    some = list(nodes.values())[:: math.ceil(len(nodes) / _SAMPLED_NODES) or 1]
-    sample = [(node, sold) for node in some if isinstance(sold := room.suited(need, node.machine), int)]
-    share = len(some) / max(1, len(nodes))
-    if len(sample) < len(some) / 2:
-        suited = [(n, sold) for n in nodes.values() if isinstance(sold := room.suited(need, n.machine), int)]
-        sample = suited[:: math.ceil(len(suited) / _SAMPLED_NODES) or 1]
-        share = len(sample) / max(1, len(suited))
-    # Where there are no GPUs, what is counted is allocations of this size.
-    per_unit = 0 if need.gpus else need.resources.cpu_millis
-    free, changes = 0.0, []
-    for node, sold in sample:
-        free += node.machine.capacity.cpu_millis / per_unit if per_unit else sold.bit_count()
-        for hold in node.during(need.start, FOREVER):
-            units = hold.resources.cpu_millis / per_unit if per_unit else (hold.mask & sold).bit_count()
-            changes += [(max(hold.start, need.start), -units), (hold.end, units)]
-    at, left = need.start, work * share
-    for time, change in [*sorted(changes), (FOREVER, 0)]:
-        if free > 0 and left <= free * (time - at):
-            at += left / free
-            break
-        if time == FOREVER:
-            return None
-        at, left, free = time, left - max(free, 0) * (time - at), free + change
-    if need.shape not in delays:
-        opening = search.earliest(replace(need.at(at), purpose=Purpose.WORK), nodes.values())
-        delays[need.shape] = opening.start - at if opening else FOREVER
-    return None if delays[need.shape] == FOREVER else at + delays[need.shape]

@@ -23,7 +23,7 @@ RUNNING = f"""(SELECT count(*) FROM allocations r WHERE r.principal_id = a.princ
 _AT_A_TIME, _FEW = 8, 64
 _FIRST = f"""SELECT preemptible, project_id, org_id, queue_position FROM allocations WHERE {IN_LINE} {{}}
              ORDER BY preemptible, project_id, priority DESC, queue_position LIMIT 1"""
-_USE = "(SELECT ARRAY[seconds, running, extract(epoch FROM at)::float8] FROM shares WHERE owner_id = {})"
+_USE = "(SELECT ARRAY[seconds, running, date_part('epoch', at)] FROM shares WHERE owner_id = {})"
 # It skips along the index from one project's first waiter to the next's.
 _TENANTS = f"""
     WITH RECURSIVE firsts AS (
@@ -169,6 +169,9 @@ class Line:
 async def open_line(db: Reader, newcomer: Newcomer | None = None, *, locking: bool = False) -> Line:
     policies, now = await values.current(db), db.now().timestamp()
     half_life = policies.get(keys.HALF_LIFE)
+    weighted = any(
+        key.name in policies.stored for key in (keys.QUEUE_TIER, keys.ORG_WEIGHT, keys.PROJECT_WEIGHT)
+    )
     tenants: dict[bool, dict[str, Tenant]] = {False: {}, True: {}}
     usage: dict[str, Usage] = {}
     occurrence_ids = []
@@ -177,12 +180,13 @@ async def open_line(db: Reader, newcomer: Newcomer | None = None, *, locking: bo
         if preemptible is None:
             occurrence_ids.append(project_id)
             continue
-        tenant = Tenant(
-            *(project_id, org_id, position),
-            tier=policies.get(keys.QUEUE_TIER, org_id, project_id),
-            org_weight=policies.get(keys.ORG_WEIGHT, org_id),
-            project_weight=policies.get(keys.PROJECT_WEIGHT, org_id, project_id),
-        )
+        tenant = Tenant(project_id, org_id, position)
+        if weighted:
+            tenant = tenant._replace(
+                tier=policies.get(keys.QUEUE_TIER, org_id, project_id),
+                org_weight=policies.get(keys.ORG_WEIGHT, org_id),
+                project_weight=policies.get(keys.PROJECT_WEIGHT, org_id, project_id),
+            )
         tenants[preemptible].setdefault(project_id, tenant)
         for owner, use in ((project_id, project_use), (org_id, org_use)):
             if use and owner not in usage:

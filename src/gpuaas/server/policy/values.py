@@ -35,7 +35,9 @@ class Policies:
     stored: dict[str, dict[Level, Any]]
 
     def get(self, key: Key[T], org_id: str | None = None, project_id: str | None = None) -> T:
-        return key.kind.read(self.resolve(key, org_id, project_id)[0])
+        return key.kind.read(
+            self.resolve(key, org_id, project_id)[0] if key.name in self.stored else key.default
+        )
 
     def resolve(self, key: Key[Any], org_id: str | None, project_id: str | None) -> tuple[Any, Level | None]:
         """Of the operator's values, the narrowest holds. A tenant's holds only where it is stricter still."""

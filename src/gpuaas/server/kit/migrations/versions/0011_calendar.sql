@@ -191,6 +191,8 @@ ALTER TABLE allocations ADD size text GENERATED ALWAYS AS (
 DROP INDEX allocations_queue_position_idx;
 CREATE INDEX allocations_line ON allocations (preemptible, project_id, priority DESC, queue_position)
     WHERE status = 'requested' AND occurrence_id IS NULL AND rank = 0;
+CREATE INDEX allocations_sample ON allocations (preemptible)
+    WHERE status = 'requested' AND occurrence_id IS NULL AND rank = 0 AND queue_position % 8 = 0;
 CREATE INDEX allocations_sizes ON allocations (size, coalesce(duration_seconds, 0))
     WHERE status = 'requested' AND occurrence_id IS NULL AND rank = 0;
 CREATE INDEX ON allocations (occurrence_id) WHERE occurrence_id IS NOT NULL AND status NOT IN ('released', 'failed');
