@@ -23,6 +23,8 @@ class Credentials(NamedTuple):
 
 
 _VARIABLES = ("GPUAAS_URL", "GPUAAS_TOKEN", "GPUAAS_PROJECT")
+_SIGN_INS: dict[str | None, str | None] = {}
+"""The mark that each saved token was read with. Another process may replace the token a moment later."""
 
 
 def login_file() -> Path:
@@ -30,7 +32,9 @@ def login_file() -> Path:
 
 
 def saved_login() -> Credentials:
-    return Credentials.of(read_env_file(login_file()))
+    variables = read_env_file(login_file())
+    _SIGN_INS[variables.get("GPUAAS_TOKEN")] = variables.get("SIGN_IN")
+    return Credentials.of(variables)
 
 
 @contextmanager
@@ -56,8 +60,8 @@ def _tokens_of(session: Session) -> dict[str, str]:
 
 def saved_sign_in_of(token: str | None) -> str | None:
     """A mark of the saved sign-in, if the token is its. It stays the same through refreshes."""
-    variables = read_env_file(login_file())
-    return variables.get("SIGN_IN") if token and variables.get("GPUAAS_TOKEN") == token else None
+    saved_login()
+    return _SIGN_INS.get(token) if token else None
 
 
 def next_token(sign_in: str, refused: str, refresh: Callable[[str], Session]) -> str | None:

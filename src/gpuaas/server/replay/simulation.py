@@ -97,9 +97,9 @@ class _Cluster:
                 if self._setup.policy == "fifo":
                     return
                 # Full nodes matter only to the head, which may be promised one.
-                round_.nodes = self._shortlist()
+                round_.look_at(self._shortlist())
                 round_.offer(need, waiter.size.name)
-                round_.nodes = _not_full(round_.nodes)
+                round_.look_at(_not_full(round_.nodes))
             elif not isinstance(plans := round_.offer(need, waiter.size.name), Refusals):
                 round_.take(need, plans, str(waiter.number))
                 standings.started(waiter.project, job.gpus)

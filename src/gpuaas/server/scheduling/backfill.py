@@ -35,8 +35,7 @@ def market_in(size: str) -> str:
 
 class Round:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
-        self.nodes = dict(nodes)
-        self._not_full = [id for id, node in nodes.items() if node.firm.bit_count() < len(node.machine.slots)]
+        self.look_at(nodes)
         self.longest: dict[str, float] = {}
         """By size, once one of that size was refused. Below zero, none of it can start."""
         self.due_to_leave: list[Occupant] = []
@@ -44,6 +43,10 @@ class Round:
         self._heads: Counter[str] = Counter()
         self.led: set[str] = set()
         """The markets that have a head."""
+
+    def look_at(self, nodes: Mapping[str, Node]) -> None:
+        self.nodes = dict(nodes)
+        self._not_full = [id for id, node in nodes.items() if node.firm.bit_count() < len(node.machine.slots)]
 
     def passes_over(self, size: str, seconds: float | None) -> bool:
         return (seconds or 0) > self.longest.get(size, FOREVER)
