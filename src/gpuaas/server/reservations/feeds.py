@@ -1,12 +1,10 @@
 """A project's bookings as iCalendar. A calendar app cannot sign in, so it gets a link that opens this alone."""
 
 import asyncio
-import hashlib
-import secrets
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from gpuaas.server.identity import members
+from gpuaas.server.identity import members, tokens
 from gpuaas.server.kit.access import Caller, Role
 from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.server.kit.errors import Conflict, Forbidden, NotFound, Unauthenticated
@@ -24,10 +22,6 @@ _MOST_PER_USER, _MOST_CANCELLED = 20, 400
 _STATUSES = {Status.PENDING: "TENTATIVE", Status.CANCELLED: "CANCELLED"}
 
 
-def _hash(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()
-
-
 async def create(tx: Transaction, caller: Caller) -> NewCalendarFeed:
     if caller.platform_role is None:
         raise Forbidden(
@@ -38,10 +32,10 @@ async def create(tx: Transaction, caller: Caller) -> NewCalendarFeed:
         raise Conflict(
             "quota_exceeded", f"You may have {_MOST_PER_USER} feeds. Revoke one.", limit=_MOST_PER_USER
         )
-    token = secrets.token_urlsafe(32)
+    token = tokens.new_secret("gpuc")
     row = await tx.one(
         "INSERT INTO calendar_feeds VALUES ($1, $2, $3, $4, $5, $6) RETURNING *",
-        *(new_id(), caller.org_id, caller.project_id, caller.principal_id, _hash(token), tx.now()),
+        *(new_id(), caller.org_id, caller.project_id, caller.principal_id, tokens.digest(token), tx.now()),
     )
     return NewCalendarFeed(**vars(_present(row)), path=f"{PREFIX}{PATH}?token={token}")
 
@@ -71,7 +65,7 @@ async def revoke(tx: Transaction, caller: Caller, feed_id: str) -> None:
 
 async def project_of(db: Reader, token: str) -> str:
     """The link works for as long as its maker is in the project."""
-    row = await db.row("SELECT * FROM calendar_feeds WHERE sha256 = $1", _hash(token))
+    row = await db.row("SELECT * FROM calendar_feeds WHERE sha256 = $1", tokens.digest(token))
     if not row or row["principal_id"] not in await members.users_of(db, row["org_id"], row["project_id"]):
         raise Unauthenticated(
             "token_invalid", "This link is not valid. Make one with `gpuaas reservations feed`."
