@@ -12,8 +12,9 @@ from gpuaas.server.allocations.outlook import Outlook
 from gpuaas.server.allocations.states import FINAL, Status, topic
 from gpuaas.server.billing import meters
 from gpuaas.server.fleet.skus import open_to
+from gpuaas.server.kit import filters
 from gpuaas.server.kit.db import Reader, Row
-from gpuaas.server.kit.errors import Invalid, NotFound
+from gpuaas.server.kit.errors import NotFound
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.wire.money import from_micros, to_micros
 from gpuaas.wire.names import is_id
@@ -136,9 +137,7 @@ async def wait_for(
 async def list_allocations(
     db: Reader, paging: PageRequest, project_id: str | None, status: str | None
 ) -> Page[Allocation]:
-    statuses = [word.strip().lower() for word in status.split(",")] if status else None
-    if statuses and not set(statuses) <= set(Status):
-        raise Invalid(f"status: must be one or more of {', '.join(Status)}, separated by commas.")
+    statuses = filters.statuses(status, Status)
     rows = await db.rows(
         f"""{_ALLOCATIONS} WHERE {"a.project_id = $1" if project_id else "$1::uuid IS NULL"} AND a.id < $2
             AND ($3::text[] IS NULL OR a.status = ANY($3)) ORDER BY a.id DESC LIMIT $4""",

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from gpuaas.server.kit import filters
 from gpuaas.server.kit.db import Reader, Row
-from gpuaas.server.kit.errors import Invalid, NotFound
+from gpuaas.server.kit.errors import NotFound
 from gpuaas.server.kit.ids import id_or_none
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.server.reservations import occurrences
@@ -42,9 +43,7 @@ async def get(db: Reader, reference: str, project_id: str | None) -> Reservation
 async def list_reservations(
     db: Reader, paging: PageRequest, project_id: str | None, status: str | None
 ) -> Page[Reservation]:
-    statuses = [word.strip().lower() for word in status.split(",")] if status else None
-    if statuses and not set(statuses) <= set(Status):
-        raise Invalid(f"status: must be one or more of {', '.join(Status)}, separated by commas.")
+    statuses = filters.statuses(status, Status)
     rows = await db.rows(
         f"""{_RESERVATIONS} WHERE {"project_id = $1" if project_id else "$1::uuid IS NULL"} AND id < $2
             AND ($3::text[] IS NULL OR status = ANY($3)) ORDER BY id DESC LIMIT $4""",
