@@ -71,6 +71,11 @@ EXAMPLES = [
         Example("POST", f"auth/{path}", "anyone", elsewhere=True)
         for path in ("personal/login", "token/refresh")
     ),
+    *(
+        Example("POST", f"auth/browser/{path}", "anyone", elsewhere=True)
+        for path in ("login", "exchange", "link", "renew")
+    ),
+    Example("POST", "auth/sign-in-links", "user"),
     Example("POST", "auth/logout", "user", elsewhere=True),
     Example("POST", "auth/invitations/accept", "user", {"token": "{invitation_token}"}),
     *_reads("user", "users/me", "tokens", "orgs", "projects"),

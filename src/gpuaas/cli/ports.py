@@ -1,10 +1,8 @@
-import os
-import sys
-import webbrowser
 from typing import Annotated
 
 import typer
 
+from gpuaas.cli import links
 from gpuaas.cli.allocations import Reference, once_active
 from gpuaas.cli.output import Format, Output, columns, note, show, show_all
 from gpuaas.cli.session import session
@@ -18,16 +16,12 @@ def open_(
     allocation: Reference,
     port: Port,
     path: Annotated[str, typer.Option(help="The page to start on.")] = "/",
-    browser: Annotated[bool, typer.Option(help="In a terminal, also open it in a browser.")] = True,
+    browser: links.Browser = True,
 ) -> None:
     """Print a link that signs one browser in. It works once, within five minutes."""
     with session() as client:
         link = client.ports.link(once_active(client, allocation).id, port, path=path)
-    print(link.url, flush=True)
-    # Without a display, it would be a text browser that used the link up.
-    desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & set(os.environ)
-    if browser and desktop and sys.stdout.isatty() and link.url.startswith(("http://", "https://")):
-        webbrowser.open(link.url)
+    links.offer(link.url, browser)
 
 
 @app.command("show")

@@ -54,9 +54,10 @@ async def start(stack: AsyncExitStack, options: Options, postgres: Postgres, par
 
     url = f"http://127.0.0.1:{parts.http.getsockname()[1]}"
     assert admin.default_project_id
-    if not await db.value("SELECT EXISTS (SELECT FROM allocations)"):
-        with Client(url, token, admin.default_project_id) as client:
+    with Client(url, token, admin.default_project_id) as client:
+        if not await db.value("SELECT EXISTS (SELECT FROM allocations)"):
             await asyncio.to_thread(welcome.first_job, client, node)
+        await asyncio.to_thread(welcome.console_link, client)
     variables = {
         "GPUAAS_URL": url,
         "GPUAAS_TOKEN": token,

@@ -56,6 +56,17 @@ def describe(node: NodeDetail, simulated: int) -> None:
             say(f"Warning: sandboxes lack '{fence.name}'. {fence.detail}")
 
 
+def console_link(client: Client) -> None:
+    try:
+        link = client.url + client.auth.sign_in_link().path
+    except GpuaasError as error:
+        say(f"\nThere is no sign-in link for the console: {error}")
+    else:
+        say(
+            f"\nThe console, signed in as admin. The link works once; `gpuaas console` prints another.\n\n    {link}"
+        )
+
+
 def next_steps(url: str, data_dir: Path, node: NodeDetail) -> None:
     steps = []
     program = Path(sys.executable).with_name("gpuaas")

@@ -7,6 +7,7 @@ from types import NoneType
 from gpuaas.sdk._errors import ApiError
 from gpuaas.sdk._transport import Area, Transport, given, path
 from gpuaas.wire import resources as r
+from gpuaas.wire.sign_in import SignInLink
 
 
 class Auth(Area):
@@ -53,6 +54,10 @@ class Auth(Area):
     def logout(self) -> None:
         """Revoke this client's token."""
         self._http.change(NoneType, "POST", "auth/logout")
+
+    def sign_in_link(self) -> SignInLink:
+        """It signs one browser in to the console. The link is `client.url` followed by its `path`."""
+        return self._http.change(SignInLink, "POST", "auth/sign-in-links")
 
     def me(self) -> r.User:
         return self._http.get(r.User, "users/me")

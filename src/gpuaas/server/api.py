@@ -17,6 +17,7 @@ from gpuaas.server.access import routes as access_routes
 from gpuaas.server.allocations import routes as allocation_routes
 from gpuaas.server.allocations import run_file_routes
 from gpuaas.server.billing import routes as billing_routes
+from gpuaas.server.console import serving
 from gpuaas.server.delivery import routes as delivery_routes
 from gpuaas.server.fleet import routes as fleet_routes
 from gpuaas.server.identity import routes as identity_routes
@@ -85,6 +86,7 @@ def build_api(
     if not with_reply_schemas:
         app.openapi = openapi  # type: ignore[method-assign]
     if serve_routes:
+        app.router.default = serving.before(app.router.default)
         app.router.add_websocket_route(websocket.PATH, websocket.serve)
         for routes in ROUTES:
             routes.mount(app, db, with_reply_schemas=with_reply_schemas)

@@ -36,7 +36,7 @@ from gpuaas.server.delivery import queue as deliveries
 from gpuaas.server.fleet import authority, gateway, liveness
 from gpuaas.server.fleet.hooks import FleetHooks
 from gpuaas.server.fleet.streams import Switchboard
-from gpuaas.server.identity import external, sessions, tokens, users
+from gpuaas.server.identity import external, sessions, sign_in_links, tokens, users
 from gpuaas.server.kit import audit, events, idempotency, jobs, migrations
 from gpuaas.server.kit.clock import Clock
 from gpuaas.server.kit.db import Database, Process, connect, open_database
@@ -117,6 +117,7 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(orphans.delete_orphans, 60),
         Sweep(idempotency.forget_expired, 600),
         Sweep(sessions.forget_ended, 3600),
+        Sweep(sign_in_links.forget_expired, 3600, after_seconds=60),
         Sweep(external.let_groups_lapse, 600, after_seconds=60),
         Sweep(jobs.forget_finished, 3600),
         Sweep(retention.expire_audit_entries, 3600, after_seconds=60),

@@ -35,6 +35,7 @@ class User:
     personal_org_id: str | None
     default_project_id: str | None
     created_at: datetime
+    has_password: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,20 +28,37 @@ def _ended() -> Unauthenticated:
 async def start(
     tx: Transaction, user_id: str, *, through_provider: bool = False, provider_token: str | None = None
 ) -> Session:
+    placeholder = tokens.new_secret("gpur")
+    session = await _insert(tx, user_id, "sign-in", placeholder, through_provider, provider_token)
+    return await renew(tx, session, placeholder)
+
+
+async def start_in_browser(
+    tx: Transaction, user_id: str, *, through_provider: bool, provider_token: str | None
+) -> str:
+    """One token in two halves, which is its own refresh token."""
+    token = f"{tokens.new_secret('gpub')}.{tokens.new_secret('gpuc')}"
+    await prolong(tx, await _insert(tx, user_id, "console", token, through_provider, provider_token), token)
+    return token
+
+
+async def _insert(
+    tx: Transaction, user_id: str, name: str, token: str, through_provider: bool, provider_token: str | None
+) -> Stored:
     # Shared until the commit, so that a user who is being disabled does not slip a new token in.
     if await tx.value("SELECT disabled_at FROM principals WHERE id = $1 FOR SHARE", user_id):
         raise Unauthenticated("token_invalid", "This account is disabled. Ask an admin.").about(user_id)
     lifetime = timedelta(seconds=(await values.current(tx)).get(keys.SESSION_LIFETIME))
     if through_provider and not provider_token:
         lifetime = min(lifetime, _UNVERIFIABLE)
-    session_id, placeholder = new_id(), tokens.new_secret("gpur")
+    session_id = new_id()
     await tx.execute(
         """INSERT INTO tokens (id, principal_id, kind, name, sha256, refresh_sha256, created_at, refresh_expires_at)
-           VALUES ($1, $2, $3, 'sign-in', $4, $4, $5, $6)""",
-        *(session_id, user_id, "sso" if through_provider else "session", tokens.digest(placeholder)),
+           VALUES ($1, $2, $3, $4, $5, $5, $6, $7)""",
+        *(session_id, user_id, "sso" if through_provider else "session", name, tokens.digest(token)),
         *(tx.now(), tx.now() + lifetime),
     )
-    return await renew(tx, Stored(session_id, user_id, provider_token), placeholder)
+    return Stored(session_id, user_id, provider_token)
 
 
 async def find(db: Reader, refresh_token: str) -> Stored:
@@ -57,8 +74,17 @@ async def find(db: Reader, refresh_token: str) -> Stored:
 
 
 async def renew(tx: Transaction, session: Stored, refresh_token: str) -> Session:
+    return await _replace(tx, session, refresh_token, tokens.new_secret("gput"), tokens.new_secret("gpur"))
+
+
+async def prolong(tx: Transaction, session: Stored, token: str) -> None:
+    await _replace(tx, session, token, token, token)
+
+
+async def _replace(
+    tx: Transaction, session: Stored, refresh_token: str, access: str, refresh: str
+) -> Session:
     tx.actor_id = session.user_id
-    access, refresh = tokens.new_secret("gput"), tokens.new_secret("gpur")
     lifetime = timedelta(seconds=(await values.current(tx)).get(keys.ACCESS_TOKEN_LIFETIME))
     sealed = session.provider_token and tx.process.keyring.seal(session.id, session.provider_token.encode())
     row = await tx.row(

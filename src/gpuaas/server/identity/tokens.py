@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from starlette.datastructures import Headers
 
-from gpuaas.server.identity import members, tenancy
+from gpuaas.server.identity import cookies, members, tenancy
 from gpuaas.server.kit.access import Caller, Role
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import NotFound, Unauthenticated
@@ -115,8 +115,9 @@ async def exists(db: Reader, token: str) -> bool:
 
 async def authenticate(db: Reader, headers: Headers) -> Caller:
     """Asks the database each time, so that a revocation or a lost role holds on every replica at once."""
-    scheme, _, token = headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not token.strip():
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    token = bearer if scheme.lower() == "bearer" else cookies.token_in(headers)
+    if not token.strip():
         raise Unauthenticated(
             "token_missing", "Sign in with `gpuaas auth login`, or send `Authorization: Bearer TOKEN`."
         )

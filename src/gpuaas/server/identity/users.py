@@ -9,6 +9,7 @@ from gpuaas.server.policy import keys, limits, values
 from gpuaas.wire.resources import Page, User
 
 _COLUMNS = """id, username, email, role, personal_org_id, default_project_id, created_at,
+    password_hash IS NOT NULL AS has_password,
     (SELECT disabled_at IS NOT NULL FROM principals WHERE id = users.id) AS disabled"""
 
 

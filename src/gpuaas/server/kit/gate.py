@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
+from urllib.parse import parse_qsl, quote
 
 import msgspec
 import structlog
@@ -46,6 +47,7 @@ log = structlog.get_logger()
 MAX_BODY_BYTES = 1024 * 1024
 MAX_DEPTH = 64
 METRICS_PATH = "/metrics"
+_HEADERS_OF_LINKS = ("x-csrf-token", "x-project-id")
 
 
 class Gate:
@@ -59,6 +61,7 @@ class Gate:
         if scope["type"] == "websocket":
             await self._app(scope, receive, send)
             return
+        _take_headers_from_link(scope)
         headers = Headers(scope=scope)
         began = time.perf_counter()
         status = 0
@@ -142,6 +145,16 @@ class Gate:
                 )
         except UNREACHABLE as error:
             log.warning("a refusal could not be audited", error=repr(error), **details)
+
+
+def _take_headers_from_link(scope: Scope) -> None:
+    """A browser streams a download only from a plain link, which can have no headers."""
+    if scope["method"] == "GET" and b"x-csrf-token=" in scope["query_string"]:
+        given = parse_qsl(scope["query_string"].decode("latin-1"))
+        scope["headers"] = [
+            *scope["headers"],
+            *((name.encode(), quote(value).encode()) for name, value in given if name in _HEADERS_OF_LINKS),
+        ]
 
 
 async def _read_body(request: Request) -> bytes:

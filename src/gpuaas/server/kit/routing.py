@@ -1,7 +1,8 @@
 """How routes are declared, so that none can leave out its access rule, transaction, audit entry or idempotency.
 
 A handler asks for what it needs by a parameter's name: `caller`, `request`, and `db` in a read or `tx` in a
-mutation, or `db` and `upload` in an upload. FastAPI parses and documents its other parameters.
+mutation, or `db` and `upload` in an upload. FastAPI parses and documents its other parameters. A mutation can
+leave `reply_headers` in the request's scope.
 """
 
 import inspect
@@ -213,7 +214,9 @@ def _endpoint(route: Route, db: Database) -> Callable[..., Awaitable[Response]]:
         if route.raw_body:
             return respond(await _receive(route, db, request, arguments))
         if not route.reads:
-            return respond(await _mutate(route, db, request, idempotency_key, arguments))
+            response = respond(await _mutate(route, db, request, idempotency_key, arguments))
+            response.headers.update(request.scope.get("reply_headers", {}))
+            return response
         began = time.monotonic()
         result = await route.handler(db=db, **arguments)
         if route.access is not Access.PUBLIC and time.monotonic() - began > _RECHECK_AFTER_SECONDS:

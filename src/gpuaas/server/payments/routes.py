@@ -4,7 +4,7 @@ from fastapi import Depends, Header, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from gpuaas.server.billing.routes.payers import OrgId, PersonalOrgId
-from gpuaas.server.identity import members, tenancy
+from gpuaas.server.identity import cookies, members, tenancy
 from gpuaas.server.kit.access import Access, Caller, Role
 from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.kit.paging import Paging
@@ -26,11 +26,8 @@ async def _payer(request: Request) -> tuple[Database, Caller, str]:
     """An admin of the org, and the page that Stripe sends them back to."""
     db, caller = request.app.state.db, request.scope["caller"]
     await members.require(db, caller.principal_id, members.Place(caller.org_id), Role.ADMIN)
-    return (
-        db,
-        caller,
-        db.process.settings.stripe_return_url or f"{request.base_url}{PREFIX[1:]}{_RETURN_PATH}",
-    )
+    back = "billing/payments" if cookies.token_in(request.headers) else PREFIX[1:] + _RETURN_PATH
+    return db, caller, db.process.settings.stripe_return_url or f"{request.base_url}{back}"
 
 
 async def _session(

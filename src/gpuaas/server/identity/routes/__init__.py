@@ -1,4 +1,4 @@
-from gpuaas.server.identity.routes import accounts, service_accounts, sign_in, ssh_keys, tenancy
+from gpuaas.server.identity.routes import accounts, browser, service_accounts, sign_in, ssh_keys, tenancy
 
 ROUTES = [sign_in.public, sign_in.api, accounts.api, tenancy.api, service_accounts.api, ssh_keys.api]
-ROUTES += [sign_in.admin, accounts.admin, tenancy.admin]
+ROUTES += [browser.public, browser.api, sign_in.admin, accounts.admin, tenancy.admin]

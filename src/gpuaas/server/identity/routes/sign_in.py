@@ -1,11 +1,11 @@
 """Passwords are checked and providers are asked before the transaction, so that nobody holds a connection meanwhile."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
 
-from gpuaas.server.identity import external, sessions, tenancy, tokens, users
+from gpuaas.server.identity import cookies, external, sessions, tenancy, tokens, users
 from gpuaas.server.identity.external import Vouched
 from gpuaas.server.kit.access import Access, Caller
 from gpuaas.server.kit.db import Database, Reader, Transaction
@@ -45,8 +45,11 @@ async def _password_holder(request: Request, body: requests.Login) -> str:
     return await users.check_password(_db(request), body.username, body.password)
 
 
+PasswordHolder = Annotated[str, Depends(_password_holder)]
+
+
 @public.change("POST", "auth/personal/login", "session.start", key=KeyRule.EXEMPT)
-async def login(tx: Transaction, user_id: Annotated[str, Depends(_password_holder)]) -> Session:
+async def login(tx: Transaction, user_id: PasswordHolder) -> Session:
     return await sessions.start(tx, user_id)
 
 
@@ -85,44 +88,55 @@ async def _vouched(request: Request, body: requests.SignOnExchange) -> Vouched:
     return await oidc.exchange(_db(request).process, body)
 
 
+SignedOn = Annotated[Vouched, Depends(_vouched)]
+
+
 @public.change("POST", "auth/oidc/exchange", "session.start", key=KeyRule.EXEMPT)
-async def finish_sign_on(tx: Transaction, person: Annotated[Vouched, Depends(_vouched)]) -> Session:
+async def finish_sign_on(tx: Transaction, person: SignedOn) -> Session:
     """Until a device code is approved, this is a 400 with the code `authorization_pending` or `slow_down`."""
     user_id = await external.admit(tx, person)
     return await sessions.start(tx, user_id, through_provider=True, provider_token=person.provider_token)
 
 
-async def _still_valid(
-    request: Request, body: requests.Refresh
-) -> tuple[sessions.Stored, Vouched | None, str]:
+@dataclass(frozen=True)
+class Confirmed:
+    session: sessions.Stored
+    person: Vouched | None
+    refresh_token: str
+
+
+async def confirm(request: Request, refresh_token: str) -> Confirmed:
+    """That a sign-in may go on. One that the provider no longer vouches for is ended."""
     db, person = _db(request), None
-    session = await sessions.find(db, body.refresh_token)
+    session = await sessions.find(db, refresh_token)
     if session.provider_token:
         from gpuaas.server.identity import oidc
 
         if subject := await external.subject_of(db, session.user_id):
             person = await oidc.refresh(db.process, session.provider_token, subject)
         if person is None:
-            raise await sessions.end(db, session, body.refresh_token)
+            raise await sessions.end(db, session, refresh_token)
         session = replace(session, provider_token=person.provider_token)
-    return session, person, body.refresh_token
+    return Confirmed(session, person, refresh_token)
+
+
+async def _still_valid(request: Request, body: requests.Refresh) -> Confirmed:
+    return await confirm(request, body.refresh_token)
 
 
 @public.change("POST", "auth/token/refresh", "session.refresh", key=KeyRule.EXEMPT)
-async def refresh_session(
-    tx: Transaction, valid: Annotated[tuple[sessions.Stored, Vouched | None, str], Depends(_still_valid)]
-) -> Session:
+async def refresh_session(tx: Transaction, valid: Annotated[Confirmed, Depends(_still_valid)]) -> Session:
     """Both old tokens stop working. For single sign-on, the provider is asked again, and groups are followed."""
-    session, person, refresh_token = valid
-    if person:
-        await external.admit(tx, person)
-    return await sessions.renew(tx, session, refresh_token)
+    if valid.person:
+        await external.admit(tx, valid.person)
+    return await sessions.renew(tx, valid.session, valid.refresh_token)
 
 
 @api.change("POST", "auth/logout", "session.end", 204)
-async def logout(tx: Transaction, caller: Caller) -> None:
+async def logout(tx: Transaction, caller: Caller, request: Request) -> None:
     """Revoke the token that this request carries, and its refresh token."""
     await tokens.revoke(tx, caller.principal_id, caller.token_id)
+    cookies.clear(request)
 
 
 async def _fresh_keys(request: Request) -> ProviderKeys:

@@ -1,4 +1,4 @@
-"""Sign-ins kept in a cookie, and links that start one."""
+"""Links that sign a browser in."""
 
 from pathlib import Path
 

@@ -1,6 +1,3 @@
--- Set for a sign-in that a browser keeps in a cookie, and for no other.
-ALTER TABLE tokens ADD csrf_sha256 bytea;
-
 -- Each works once, and ends with the token that asked for it.
 CREATE TABLE sign_in_links (
     sha256 bytea PRIMARY KEY,
