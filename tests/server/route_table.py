@@ -97,6 +97,7 @@ EXAMPLES = [
     Example("DELETE", "service-accounts/{account}", "manager"),
     *_reads("viewer", "skus", "skus/{sku}", "nodes", "availability", "policies"),
     *_reads("viewer", "allocations", "allocations/{job}", "allocations/{job}/logs"),
+    *_reads("viewer", "allocations/{job}/metrics", "payments/methods"),
     *_reads("viewer", *(f"billing/{path}" for path in ("balance", "usage", "usage/csv", "ledger"))),
     *_reads("viewer", *(f"billing/{path}" for path in ("forecast", "warnings", "terms", "grants", "holds"))),
     *_reads("viewer", *(f"billing/{path}" for path in ("report", "report/csv", "usage/focus", "statements"))),
@@ -222,6 +223,7 @@ EXAMPLES = [
         for verb in ("ping", "rotate-secret", "replay")
     ),
     Example("DELETE", "webhooks/{webhook}", "manager"),
+    *_reads("ops", "admin/overview", "admin/fleet", "admin/claims", "admin/events/stream?after=0&timeout=0"),
     *_reads("ops", "admin/dead-letters"),
     Example("POST", "admin/dead-letters/{letter}/replay", "ops"),
     Example("DELETE", "admin/dead-letters/{other_letter}", "ops"),

@@ -30,6 +30,7 @@ from gpuaas.server.kit.jobs import Loops
 from gpuaas.server.kit.routing import Door, Lane
 from gpuaas.server.notifications import routes as notification_routes
 from gpuaas.server.notifications import websocket
+from gpuaas.server.overview import routes as overview_routes
 from gpuaas.server.payments import routes as payment_routes
 from gpuaas.server.policy import routes as policy_routes
 from gpuaas.server.reservations import routes as reservation_routes
@@ -66,6 +67,8 @@ ROUTES = [
     delivery_routes.admin,
     notification_routes.api,
     notification_routes.live,
+    notification_routes.admin,
+    overview_routes.admin,
 ]
 
 

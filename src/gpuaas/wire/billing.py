@@ -139,6 +139,7 @@ class Revenue:
 class Payment:
     id: str
     org_id: str
+    org_name: str
     created_by: str
     status: str
     reason: str | None
@@ -157,6 +158,16 @@ class Payment:
 class Checkout(Payment):
     url: str | None
     """Stripe's page. None once it can no longer be paid."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaymentMethods:
+    """`card` is whether this cloud takes cards. The bounds are those of one top-up."""
+
+    card: bool
+    minimum_deposit: Decimal
+    maximum_deposit: Decimal
+    currency: str
 
 
 @dataclass(frozen=True, kw_only=True)

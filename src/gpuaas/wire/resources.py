@@ -94,6 +94,8 @@ class Org:
     id: str
     name: str
     personal: bool
+    role: str | None
+    """The caller's in the whole org."""
     created_at: datetime
 
 
@@ -101,7 +103,10 @@ class Org:
 class Project:
     id: str
     org_id: str
+    org_name: str
     name: str
+    role: str | None
+    """The caller's, whether given there or in its org."""
     created_at: datetime
 
 
@@ -324,7 +329,9 @@ class Allocation:
     name: str
     status: str
     project_id: str
+    project_name: str
     created_by: str
+    created_by_name: str
     sku: str
     gpus: int
     cpu_millis: int
@@ -337,6 +344,7 @@ class Allocation:
     """The site's account that it runs as, if its creator is mapped to one."""
     labels: dict[str, str] = field(default_factory=dict)
     node_id: str | None
+    node_name: str | None
     gpu_ids: list[str]
     simulated: bool
     fake_gpus: bool

@@ -7,6 +7,7 @@ from gpuaas.server.allocations import (
     admission,
     groups,
     lifecycle,
+    metrics,
     output,
     queue,
     quotes,
@@ -15,12 +16,16 @@ from gpuaas.server.allocations import (
     time_limits,
     views,
 )
+from gpuaas.server.fleet import nodes
+from gpuaas.server.identity import tenancy
 from gpuaas.server.kit.access import Access, Caller, require
 from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.server.kit.filters import Search
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import Routes
 from gpuaas.wire.calendar import AllocationGroup, PastJob, Quote, Standing
 from gpuaas.wire.calendar_requests import Extension, GroupRequest, PriorityChange, QuoteRequest
+from gpuaas.wire.metrics import AllocationMetrics
 from gpuaas.wire.requests import AllocationRequest, ForceRelease, Moment
 from gpuaas.wire.resources import Allocation, Availability, Page
 
@@ -56,10 +61,10 @@ async def create_allocation(tx: Transaction, caller: Caller, body: AllocationReq
 
 @api.get("allocations")
 async def list_allocations(
-    db: Reader, caller: Caller, paging: Paging, status: str | None = None
+    db: Reader, caller: Caller, paging: Paging, status: str | None = None, search: Search = None
 ) -> Page[Allocation]:
     """Newest first. `status` takes one state, or several separated by commas."""
-    return await views.list_allocations(db, paging, caller.project_id, status)
+    return await views.list_allocations(db, paging, caller.project_id, status, search)
 
 
 @api.get("allocations/{id}")
@@ -92,6 +97,14 @@ async def get_logs(
         "X-Content-Type-Options": "nosniff",
     }
     return StreamingResponse(output.read(db, extent, offset), headers=headers, media_type="text/plain")
+
+
+@api.get("allocations/{id}/metrics")
+async def get_allocation_metrics(
+    db: Reader, caller: Caller, id: str, since: Moment | None = None
+) -> AllocationMetrics:
+    """Its use of CPUs, memory and GPUs, kept for 7 days after its end. The longer the time, the longer the `step`."""
+    return await metrics.read(db, await views.get(db, id, caller.project_id), since)
 
 
 @api.change("POST", "allocations/{id}/release", "allocation.release", 202, access=Access.MEMBER)
@@ -165,8 +178,18 @@ async def list_past_jobs(
 
 
 @admin.get("admin/allocations")
-async def list_all_allocations(db: Reader, paging: Paging, status: str | None = None) -> Page[Allocation]:
-    return await views.list_allocations(db, paging, None, status)
+async def list_all_allocations(
+    db: Reader,
+    paging: Paging,
+    status: str | None = None,
+    search: Search = None,
+    node: str | None = None,
+    project: str | None = None,
+) -> Page[Allocation]:
+    """Newest first. `node` and `project` each take an id or a name."""
+    node_id = await nodes.find_id(db, node) if node else None
+    project_id = await tenancy.any_project_id(db, project) if project else None
+    return await views.list_allocations(db, paging, project_id, status, search, node_id)
 
 
 @admin.get("admin/allocations/{id}")

@@ -28,6 +28,9 @@ _ALLOCATIONS = """
         a.ended_at, a.reason_code, a.reason, a.volumes, a.site_user, a.labels,
         t.gpu_ids, t.exit_code, t.fake_gpus,
         t.home_kept_until, a.priority, a.preemptible, a.requeue, a.occurrence_id, a.group_id, a.rank, a.idle_ends_at,
+        (SELECT name FROM nodes WHERE id = a.node_id) AS node_name,
+        (SELECT name FROM projects WHERE id = a.project_id) AS project_name,
+        (SELECT name FROM principal_names WHERE id = a.principal_id) AS created_by_name,
         (SELECT reservation_id FROM occurrences WHERE id = a.occurrence_id),
         (SELECT count(*) FROM attempts WHERE allocation_id = a.id) AS attempts,
         (SELECT simulated FROM skus WHERE name = a.sku),
@@ -46,6 +49,9 @@ _AS_STORED = (
         "occurrence_id",
         "group_id",
         "idle_ends_at",
+        "node_name",
+        "project_name",
+        "created_by_name",
     ),
 )
 
@@ -135,19 +141,25 @@ async def wait_for(
 
 
 async def list_allocations(
-    db: Reader, paging: PageRequest, project_id: str | None, status: str | None
+    db: Reader,
+    paging: PageRequest,
+    project_id: str | None,
+    status: str | None,
+    search: str | None,
+    node_id: str | None = None,
 ) -> Page[Allocation]:
     statuses = filters.statuses(status, Status)
     rows = await db.rows(
         f"""{_ALLOCATIONS} WHERE {"a.project_id = $1" if project_id else "$1::uuid IS NULL"} AND a.id < $2
-            AND ($3::text[] IS NULL OR a.status = ANY($3)) ORDER BY a.id DESC LIMIT $4""",
-        *(project_id, paging.before_id, statuses, paging.limit),
+            AND ($3::text[] IS NULL OR a.status = ANY($3)) AND {filters.containing("$5", "a.name")}
+            AND {"a.node_id = $6" if node_id else "$6::uuid IS NULL"} ORDER BY a.id DESC LIMIT $4""",
+        *(project_id, paging.before_id, statuses, paging.limit, search, node_id),
     )
     page = paging.page(rows, lambda row: _present(db, row))
     return replace(page, items=await explained(db, page.items))
 
 
-async def availability(db: Reader, paging: PageRequest, org_id: str) -> Page[Availability]:
+async def availability(db: Reader, paging: PageRequest, org_id: str | None) -> Page[Availability]:
     rows = await db.rows(
         f"""SELECT k.name AS sku, count(DISTINCT n.id) AS nodes, count(s.id) AS total_gpus,
                count(s.id) FILTER (WHERE s.status = 'available' AND n.status = 'active') AS free_gpus,

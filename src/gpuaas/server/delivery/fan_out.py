@@ -8,6 +8,9 @@ from gpuaas.server.kit.db import Database, Row, Transaction
 from gpuaas.wire.events import OF_ORG_FOR_EVERYONE, matches
 from gpuaas.wire.resources import Event
 
+ANY_EVENT = "events"
+"""The topic that is sent when there are new events, whoever's they are."""
+
 
 def topic(org_id: str) -> str:
     """Sent when the org has new events that a reader can see."""
@@ -34,6 +37,7 @@ async def _queue(tx: Transaction, batch: list[Event]) -> None:
         for webhook in webhooks[event.data["org_id"]]:
             if _wants(webhook, event):
                 queue.add(tx, webhook["id"], event.id, event.type, event)
+    tx.signal(ANY_EVENT)
     for org_id in orgs:
         tx.signal(topic(org_id))
 

@@ -10,7 +10,7 @@ from gpuaas.server.kit.db import Database, Process
 from gpuaas.server.kit.errors import Unauthenticated
 from gpuaas.wire.protocol import Heartbeat
 
-_TOLERATED_SKEW_SECONDS = 60
+TOLERATED_SKEW_SECONDS = 60
 """Well above the time that a heartbeat may spend on its way."""
 
 
@@ -49,7 +49,7 @@ def clock_skew_seconds(report: Heartbeat, arrived_at: datetime) -> int | None:
 
 
 def clock_warnings(skew_seconds: int | None) -> list[str]:
-    if skew_seconds is None or abs(skew_seconds) <= _TOLERATED_SKEW_SECONDS:
+    if skew_seconds is None or abs(skew_seconds) <= TOLERATED_SKEW_SECONDS:
         return []
     direction = "ahead of" if skew_seconds > 0 else "behind"
     return [f"Clock skew: it is {abs(skew_seconds)} s {direction} the server. Check NTP on both."]

@@ -3,6 +3,7 @@ from fastapi import Request
 from gpuaas.server.fleet import enrolment, node_tasks, nodes, skus, views
 from gpuaas.server.kit.access import Access, Caller
 from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.server.kit.filters import Search
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import Routes
 from gpuaas.wire.requests import NewNode, NewSku, NodeChange, SkuChange
@@ -48,8 +49,10 @@ async def update_sku(tx: Transaction, name: str, body: SkuChange) -> Sku:
 
 
 @admin.get("admin/nodes", access=Access.OPS)
-async def list_node_details(db: Reader, paging: Paging) -> Page[NodeDetail]:
-    return await views.list_nodes(db, paging, None)
+async def list_node_details(
+    db: Reader, paging: Paging, search: Search = None, status: str | None = None
+) -> Page[NodeDetail]:
+    return await views.list_nodes(db, paging, None, search, status)
 
 
 @admin.change("POST", "admin/nodes", "node.add", 201)

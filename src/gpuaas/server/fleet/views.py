@@ -1,9 +1,11 @@
 """Nodes as the API shows them."""
 
 from dataclasses import fields
+from enum import StrEnum
 
 from gpuaas.server.fleet.liveness import clock_warnings
 from gpuaas.server.fleet.skus import open_to
+from gpuaas.server.kit import filters
 from gpuaas.server.kit.db import Reader, Row
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.wire.resources import Node, NodeDetail, NodeFence, NodeGpu, Page, Slot
@@ -23,10 +25,32 @@ _NODES = """
     FROM nodes n"""
 
 
-async def list_nodes(db: Reader, paging: PageRequest, org_id: str | None) -> Page[NodeDetail]:
+class Status(StrEnum):
+    """Of the nodes that are listed: a retired one is not."""
+
+    PLANNED = "planned"
+    ENROLLING = "enrolling"
+    ACTIVE = "active"
+    OFFLINE = "offline"
+    QUARANTINED = "quarantined"
+    DRAINING = "draining"
+    STOPPED = "stopped"
+
+
+def chosen(search: str, statuses: str) -> str:
+    """SQL for whether a node passes the filters in these two parameters."""
+    return (
+        f"{filters.containing(search, 'name')} AND ({statuses}::text[] IS NULL OR status = ANY({statuses}))"
+    )
+
+
+async def list_nodes(
+    db: Reader, paging: PageRequest, org_id: str | None, search: str | None = None, status: str | None = None
+) -> Page[NodeDetail]:
     rows = await db.rows(
-        f"{_NODES} WHERE phase <> 'retired' AND id > $1 AND {open_to('n', '$3')} ORDER BY id LIMIT $2",
-        *(paging.after_id, paging.limit, org_id),
+        f"""{_NODES} WHERE phase <> 'retired' AND id > $1 AND {open_to("n", "$3")} AND {chosen("$4", "$5")}
+            ORDER BY id LIMIT $2""",
+        *(paging.after_id, paging.limit, org_id, search, filters.statuses(status, Status)),
     )
     return paging.page(rows, _present)
 

@@ -1,6 +1,7 @@
 """Users, local or from the identity provider."""
 
 from gpuaas.server.identity import members, passwords, sessions, tenancy, tokens
+from gpuaas.server.kit import filters
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, NotFound, Unauthenticated
 from gpuaas.server.kit.ids import id_or_none, new_id
@@ -81,9 +82,11 @@ async def find(db: Reader, reference: str) -> User:
     return User(**row)
 
 
-async def list_all(db: Reader, paging: PageRequest) -> Page[User]:
+async def list_all(db: Reader, paging: PageRequest, search: str | None) -> Page[User]:
     rows = await db.rows(
-        f"SELECT {_COLUMNS} FROM users WHERE id > $1 ORDER BY id LIMIT $2", paging.after_id, paging.limit
+        f"""SELECT {_COLUMNS} FROM users WHERE id > $1 AND {filters.containing("$3", "username", "email")}
+            ORDER BY id LIMIT $2""",
+        *(paging.after_id, paging.limit, search),
     )
     return paging.page(rows, lambda row: User(**row))
 

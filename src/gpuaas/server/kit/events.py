@@ -61,6 +61,11 @@ async def of_project(
     return [(row["position"], _present(row)) for row in rows]
 
 
+async def of_everyone(db: Reader, position: str) -> list[tuple[str, Event]]:
+    """The next events of all projects and of the platform, each with its position."""
+    return [(row["position"], _present(row)) for row in await _after(db, position, _BATCH)]
+
+
 async def consume(
     db: Database, reader: str, handle: Callable[[Transaction, list[Event]], Awaitable[None]]
 ) -> None:

@@ -64,14 +64,20 @@ async def starting_point(db: Reader, caller: Caller, given: str | None, *, with_
 
 
 async def follow(
-    db: Reader, caller: Caller, headers: Headers, position: Position, seconds: float
+    db: Reader,
+    caller: Caller,
+    headers: Headers,
+    position: Position,
+    seconds: float,
+    *,
+    everyones: bool = False,
 ) -> AsyncGenerator[Item]:
     """Until the time is up or the server stops. Raises a refusal as soon as the caller has lost access."""
     signals, loop = db.process.signals, asyncio.get_running_loop()
     deadline = loop.time() + seconds
     topics = [members.ACCESS_CHANGED, inbox.topic(caller.principal_id)]
     if position.events:
-        topics.append(fan_out.topic(caller.org_id))
+        topics.append(fan_out.ANY_EVENT if everyones else fan_out.topic(caller.org_id))
     with ExitStack() as stack:
         wakers = [stack.enter_context(signals.watch(topic)) for topic in topics]
         stack.callback(_closed, caller.principal_id)
@@ -81,7 +87,7 @@ async def follow(
         while not signals.closing:
             for waker in wakers:
                 waker.clear()
-            items = await _read(db, caller, headers, position)
+            items = await _read(db, caller, headers, position, everyones)
             for item in items:
                 position = item.position
                 yield item
@@ -95,10 +101,16 @@ async def follow(
                 yield Item(position, None)
 
 
-async def _read(db: Reader, opener: Caller, headers: Headers, position: Position) -> list[Item]:
+async def _read(
+    db: Reader, opener: Caller, headers: Headers, position: Position, everyones: bool
+) -> list[Item]:
     caller = await tokens.authenticate(db, headers)
     items = []
-    if position.events:
+    if position.events and everyones:
+        access.require(caller, Access.OPS, "admin:read")
+        for at, event in await events.of_everyone(db, position.events):
+            items.append(Item(position := replace(position, events=at), event))
+    elif position.events:
         access.require(caller, Access.VIEWER, "events:read")
         if caller.project_id != opener.project_id:
             raise Forbidden(

@@ -13,6 +13,7 @@ from gpuaas.wire.resources import Page
 
 api = Routes("notifications", Access.SELF)
 live = Routes("events", Access.VIEWER)
+admin = Routes("events", Access.OPS)
 
 _After = Annotated[
     str | None, Query(description="The last `id` received, or 0 for everything. Without it, from now.")
@@ -81,3 +82,17 @@ async def stream_events(
     """The events of the current project and of its org, and your notifications, as server-sent events."""
     start = await feeds.starting_point(db, caller, last_event_id or after, with_events=True)
     return sse.EventStream(feeds.follow(db, caller, request.headers, start, timeout))
+
+
+@admin.get("admin/events/stream", media_type=sse.MEDIA_TYPE)
+async def stream_all_events(
+    db: Reader,
+    caller: Caller,
+    request: Request,
+    after: _After = None,
+    last_event_id: _LastEventId = None,
+    timeout: _Timeout = 3600,
+) -> Response:
+    """The events of all projects and of the platform, and your notifications, as server-sent events."""
+    start = await feeds.starting_point(db, caller, last_event_id or after, with_events=True)
+    return sse.EventStream(feeds.follow(db, caller, request.headers, start, timeout, everyones=True))

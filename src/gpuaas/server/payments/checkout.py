@@ -4,16 +4,27 @@ import hashlib
 from datetime import timedelta
 
 from gpuaas.server.kit.access import Caller
-from gpuaas.server.kit.db import Database, Row, Transaction
+from gpuaas.server.kit.db import Database, Reader, Row, Transaction
 from gpuaas.server.kit.errors import Conflict, Invalid
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.payments import minor_units, stripe_api
 from gpuaas.server.payments.stripe_api import OUR_PAYMENT, Session
 from gpuaas.server.policy import keys, values
+from gpuaas.wire.billing import PaymentMethods
 from gpuaas.wire.money import from_micros
 
 FIRST_CHECK = timedelta(minutes=1)
 _KEY_LIFETIME = timedelta(hours=24)
+
+
+async def methods(db: Reader, org_id: str) -> PaymentMethods:
+    policies = await values.current(db)
+    return PaymentMethods(
+        card=bool(db.process.settings.stripe_secret_key),
+        minimum_deposit=from_micros(policies.get(keys.MINIMUM_DEPOSIT, org_id)),
+        maximum_deposit=from_micros(policies.get(keys.MAXIMUM_DEPOSIT, org_id)),
+        currency=db.process.settings.currency,
+    )
 
 
 async def begin(db: Database, caller: Caller, key: str, micros: int, return_url: str) -> Session:

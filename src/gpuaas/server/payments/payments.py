@@ -24,7 +24,7 @@ _FOLLOWS = {
 }
 _EVENTS = {"failed": "payments.failed", "failed_reconcile": "payments.reconcile_failed"}
 PAYMENTS = """
-    SELECT p.*,
+    SELECT p.*, (SELECT name FROM orgs WHERE id = p.org_id) AS org_name,
         (SELECT coalesce(sum(amount_micros), 0)::bigint FROM refunds
          WHERE payment_id = p.id AND status <> 'failed' AND method = 'card') AS refunded_micros,
         (SELECT coalesce(sum(amount_micros), 0)::bigint FROM refunds
@@ -135,6 +135,7 @@ def _present(db: Reader, row: Row) -> Payment:
     as_stored = (
         "id",
         "org_id",
+        "org_name",
         "status",
         "reason",
         "session_id",

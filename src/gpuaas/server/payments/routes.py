@@ -10,7 +10,7 @@ from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import PREFIX, KeyRule, Routes
 from gpuaas.server.payments import checkout, news, payments, refunds, stripe_api
-from gpuaas.wire.billing import Checkout, Payment, Portal, Receipt, Refund, Refunds
+from gpuaas.wire.billing import Checkout, Payment, PaymentMethods, Portal, Receipt, Refund, Refunds
 from gpuaas.wire.billing_requests import NewRefund, TopUp
 from gpuaas.wire.money import to_micros
 from gpuaas.wire.resources import Page
@@ -60,6 +60,12 @@ async def _portal(request: Request) -> Portal:
 async def create_portal_session(tx: Transaction, portal: Annotated[Portal, Depends(_portal)]) -> Portal:
     """A brief link to Stripe's page for the org's billing details. It needs an admin of the org."""
     return portal
+
+
+@api.get("payments/methods", access=Access.VIEWER)
+async def get_payment_methods(db: Reader, caller: Caller) -> PaymentMethods:
+    """Whether the org can top up by card, and by how much at a time."""
+    return await checkout.methods(db, caller.org_id)
 
 
 @api.get("payments/sessions", access=Access.VIEWER)

@@ -6,6 +6,7 @@ from gpuaas.server.identity import tenancy, tokens, users
 from gpuaas.server.kit.access import Access, Caller
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Forbidden, Unauthenticated
+from gpuaas.server.kit.filters import Search
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import Routes
 from gpuaas.wire import requests
@@ -67,8 +68,9 @@ async def revoke_token(tx: Transaction, caller: Caller, id: str) -> None:
 
 
 @admin.get("admin/users", access=Access.OPS)
-async def list_users(db: Reader, paging: Paging) -> Page[User]:
-    return await users.list_all(db, paging)
+async def list_users(db: Reader, paging: Paging, search: Search = None) -> Page[User]:
+    """`search` looks in usernames and email addresses."""
+    return await users.list_all(db, paging, search)
 
 
 @admin.change("POST", "admin/users", "user.create", 201)

@@ -5,6 +5,7 @@ from gpuaas.server.identity.members import Place
 from gpuaas.server.kit.access import Access, Caller, Role
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Forbidden, Invalid
+from gpuaas.server.kit.filters import Search
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import Handler, Routes
 from gpuaas.server.policy import keys, values
@@ -17,7 +18,7 @@ admin = Routes("identity", Access.ADMIN)
 
 @api.get("orgs")
 async def list_orgs(db: Reader, caller: Caller, paging: Paging) -> Page[Org]:
-    return await tenancy.list_orgs(db, paging, caller.principal_id)
+    return await tenancy.list_orgs(db, paging, caller.principal_id, only_own=True)
 
 
 @api.change("POST", "orgs", "org.create", 201)
@@ -47,7 +48,7 @@ async def create_project(tx: Transaction, caller: Caller, body: requests.NewProj
         raise Invalid("You have no current project to take the org from. Give org_id.")
     org = await tenancy.get_org(tx, body.org_id or caller.org_id, caller.principal_id)
     await members.require(tx, caller.principal_id, Place(org.id), Role.ADMIN)
-    return await tenancy.create_project(tx, org.id, body.name)
+    return await tenancy.create_project(tx, org, body.name)
 
 
 @api.get("projects/{id}")
@@ -61,18 +62,19 @@ async def accept_invitation(tx: Transaction, caller: Caller, body: requests.Acce
 
 
 @admin.get("admin/orgs", access=Access.OPS)
-async def list_all_orgs(db: Reader, paging: Paging) -> Page[Org]:
-    return await tenancy.list_orgs(db, paging, None)
+async def list_all_orgs(db: Reader, caller: Caller, paging: Paging, search: Search = None) -> Page[Org]:
+    return await tenancy.list_orgs(db, paging, caller.principal_id, search, only_own=False)
 
 
 @admin.get("admin/orgs/{id}", access=Access.OPS)
-async def get_any_org(db: Reader, id: str) -> Org:
-    return await tenancy.get_org(db, id, None)
+async def get_any_org(db: Reader, caller: Caller, id: str) -> Org:
+    return await tenancy.get_org(db, id, None, caller.principal_id)
 
 
 @admin.get("admin/orgs/{id}/projects", access=Access.OPS)
-async def list_org_projects(db: Reader, paging: Paging, id: str) -> Page[Project]:
-    return await tenancy.list_org_projects(db, paging, (await tenancy.get_org(db, id, None)).id)
+async def list_org_projects(db: Reader, caller: Caller, paging: Paging, id: str) -> Page[Project]:
+    org = await tenancy.get_org(db, id, None)
+    return await tenancy.list_org_projects(db, paging, org.id, caller.principal_id)
 
 
 def _membership_routes(kind: str) -> None:

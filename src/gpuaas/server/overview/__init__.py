@@ -1,0 +1,1 @@
+"""The whole cloud at a glance, for operators. It only reads."""
