@@ -1,0 +1,21 @@
+/** The page's half of the sign-in, whose other half is an HttpOnly cookie, and the project that this tab works in. */
+import { store } from "./store";
+
+const PROOF = "gpuaas.proof";
+
+export const proof = store(localStorage.getItem(PROOF));
+export const projectId = store("");
+
+export function keepProof(value: string | null): void {
+  if (value) localStorage.setItem(PROOF, value);
+  else localStorage.removeItem(PROOF);
+  proof.set(value);
+}
+
+export function credentials(project = projectId.get()): Record<string, string> {
+  const half = proof.get();
+  return { ...(half && { "x-csrf-token": half }), ...(project && { "x-project-id": project }) };
+}
+
+// Tabs share the cookie, so they follow each other's sign-in and sign-out.
+addEventListener("storage", () => proof.set(localStorage.getItem(PROOF)));

@@ -1,0 +1,40 @@
+/** `release_failed` as `Release failed`. */
+export function words(code: string): string {
+  return code.charAt(0).toUpperCase() + code.slice(1).replaceAll("_", " ");
+}
+
+/** Words as a POSIX shell would read them back. */
+export function commandLine(parts: string[]): string {
+  return parts
+    .map((part) => (/^[\w@%+:,./-][\w@%+=:,./-]*$/.test(part) ? part : `'${part.replaceAll("'", "'\\''")}'`))
+    .join(" ");
+}
+
+/** One `KEY=value` on each line. */
+export function readPairs(text: string, what: string): Record<string, string> {
+  const lines = text.split(/\r?\n/).filter((line) => line.trim());
+  const pairs = lines.map((line) => {
+    const [, key, value = ""] = /^\s*(?:export\s+)?([^=\s]+)\s*=(.*)$/.exec(line) ?? [];
+    if (!key) throw new Error(`${what}: write each line as KEY=value, not "${line}".`);
+    return [key, value.trim().replace(/^(["'])(.*)\1$/, "$2")] as const;
+  });
+  return Object.fromEntries(pairs);
+}
+
+export function writePairs(pairs: Record<string, unknown>, between = "\n"): string {
+  return Object.entries(pairs)
+    .map(([key, value]) => `${key}=${typeof value === "string" ? value : JSON.stringify(value)}`)
+    .join(between);
+}
+
+/** What a terminal would leave on the screen: no colour codes, and a progress bar's last state. */
+export function plainLog(text: string): string {
+  return (
+    text
+      // eslint-disable-next-line no-control-regex
+      .replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "")
+      .split("\n")
+      .map((line) => line.split("\r").findLast(Boolean) ?? "")
+      .join("\n")
+  );
+}

@@ -1,0 +1,24 @@
+import { count } from "./amounts";
+import { words } from "./text";
+
+const OBSTACLES: Record<string, string> = {
+  gpus_busy: "GPUs in use",
+  cpus_busy: "CPUs in use",
+  memory_busy: "Memory in use",
+  disk_busy: "Disk in use",
+  booked: "Booked by others",
+  maintenance: "Maintenance ahead",
+  queued_ahead: "Others wait ahead",
+  node_offline: "Offline",
+  node_draining: "Draining",
+  too_small: "Too small",
+  duration_capped: "Only shorter work allowed",
+  bookings_only: "Kept for bookings",
+};
+
+/** Why work cannot start, from the count of nodes that each reason rules out. */
+export function obstacles(blockedBy: Record<string, number> = {}): string {
+  return Object.entries(blockedBy)
+    .map(([code, nodes]) => `${OBSTACLES[code] ?? words(code)} (${count(nodes, "node")})`)
+    .join(" · ");
+}

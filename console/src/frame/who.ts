@@ -1,0 +1,36 @@
+import { createContext, use } from "react";
+import type { Schemas } from "../api/types";
+
+export const ROLES = ["viewer", "member", "admin", "owner"] as const;
+export type Role = (typeof ROLES)[number];
+
+export interface Who {
+  user: Schemas["User"];
+  projects: Schemas["Project"][];
+  /** Missing for someone who has been taken out of every project. */
+  project: Schemas["Project"] | undefined;
+}
+
+export const WhoContext = createContext<Who | null>(null);
+
+export function atLeast(role: string | null | undefined, needed: Role): boolean {
+  return ROLES.indexOf(role as Role) >= ROLES.indexOf(needed);
+}
+
+/** Roles only decide what is offered. The server decides what is allowed. */
+export function useWho() {
+  const who = use(WhoContext)!;
+  const is = (role: Role) => atLeast(who.project?.role, role);
+  return {
+    ...who,
+    is,
+    controls: (thing: { created_by: string }) => is("admin") || (is("member") && thing.created_by === who.user.id),
+    staff: who.user.role !== "user",
+    operator: who.user.role === "admin",
+  };
+}
+
+/** For pages that are shown only in a project. */
+export function useProject(): Schemas["Project"] {
+  return useWho().project!;
+}

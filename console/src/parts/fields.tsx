@@ -1,0 +1,41 @@
+/** Inputs that many forms share. The browser checks them before the server does. */
+import { NativeSelect, type NativeSelectProps, TextInput, type TextInputProps } from "@mantine/core";
+import { words } from "../format/text";
+import { span } from "../format/time";
+
+export function NameField(props: TextInputProps) {
+  return (
+    <TextInput
+      name="name"
+      label="Name"
+      required
+      autoComplete="off"
+      pattern="[A-Za-z0-9][A-Za-z0-9._\-]{0,62}"
+      title="Up to 63 letters, digits, dots, dashes and underscores. It starts with a letter or digit."
+      {...props}
+    />
+  );
+}
+
+/** Its value stays a decimal string. */
+export function AmountField(props: TextInputProps) {
+  return <TextInput name="amount" label="Amount" type="number" min={0} step="any" required {...props} />;
+}
+
+export function WholeField(props: TextInputProps) {
+  return <TextInput type="number" min={1} step={1} required {...props} />;
+}
+
+export function ReasonField(props: TextInputProps) {
+  return <TextInput name="reason" label="Reason" required autoComplete="off" {...props} />;
+}
+
+export function choices(values: readonly string[]) {
+  return values.map((value) => ({ value, label: words(value) }));
+}
+
+/** Its value is seconds. `none` names the choice of no limit. */
+export function SpanField({ hours, none, ...props }: NativeSelectProps & { hours: number[]; none?: string }) {
+  const spans = hours.map((each) => ({ value: String(each * 3600), label: span(each * 3600) }));
+  return <NativeSelect data={none ? [{ value: "", label: none }, ...spans] : spans} {...props} />;
+}

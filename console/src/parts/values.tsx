@@ -1,0 +1,93 @@
+import { ActionIcon, Progress } from "@mantine/core";
+import { Check, Copy } from "lucide-react";
+import { type ReactNode, useRef, useState } from "react";
+import { words } from "../format/text";
+import { moment } from "../format/time";
+
+const TONES = {
+  good: "active available confirmed credited ok ready succeeded enabled success",
+  info: "provisioning releasing in_use enrolling processing initiated creating deleting",
+  warn: "requested pending draining warning cleanup_blocked proposed",
+  bad: "failed release_failed offline quarantined missing exceeded failed_reconcile critical denied lost",
+};
+
+/** A state that this console does not know is shown plainly. */
+export function toneOf(status: string): string {
+  return Object.entries(TONES).find(([, states]) => states.split(" ").includes(status))?.[0] ?? "plain";
+}
+
+export function Tag({ tone = "plain", children }: { tone?: string; children: ReactNode }) {
+  return (
+    <span className="tag" data-tone={tone}>
+      {children}
+    </span>
+  );
+}
+
+export function Status({ of }: { of: string }) {
+  return <Tag tone={toneOf(of)}>{words(of)}</Tag>;
+}
+
+/** What is not a real, separate GPU always says so. */
+export function Caveats({ of }: { of: { simulated: boolean; fake_gpus: boolean; isolated?: boolean } }) {
+  return (
+    <>
+      {of.simulated ? <Tag>Simulated</Tag> : of.fake_gpus && <Tag>Pretend GPUs</Tag>}
+      {of.isolated === false && <Tag tone="warn">Shared, not isolated</Tag>}
+    </>
+  );
+}
+
+export function When({ at, otherwise = "–" }: { at?: string | null; otherwise?: string }) {
+  if (!at) return otherwise;
+  return (
+    <time dateTime={at} title={new Date(at).toString()}>
+      {moment(at)}
+    </time>
+  );
+}
+
+/** A main line, and a quiet one below it. */
+export function Noted({ note, children }: { note: ReactNode; children: ReactNode }) {
+  return (
+    <div>
+      {children}
+      {note && <div className="quiet small">{note}</div>}
+    </div>
+  );
+}
+
+export function Meter({ label, part, whole, color }: { label: string; part: number; whole: number; color?: string }) {
+  const value = whole > 0 ? Math.min(Math.round((100 * part) / whole), 100) : 0;
+  return <Progress value={value} color={color} size="sm" aria-label={label} miw={80} />;
+}
+
+export function Copyable({ text, label }: { text: string; label: string }) {
+  const [copied, setCopied] = useState(false);
+  const code = useRef<HTMLElement>(null);
+  const copy = async () => {
+    getSelection()?.selectAllChildren(code.current!);
+    // A page served without TLS has no clipboard API.
+    if (isSecureContext) await navigator.clipboard.writeText(text);
+    else document.execCommand("copy");
+    setCopied(true);
+    setTimeout(() => setCopied(false), 1500);
+  };
+  return (
+    <div className="copyable" role="group" aria-label={label}>
+      <code ref={code}>{text}</code>
+      <ActionIcon variant="subtle" color="gray" aria-label={copied ? "Copied" : "Copy"} onClick={() => void copy()}>
+        {copied ? <Check size={16} /> : <Copy size={16} />}
+      </ActionIcon>
+    </div>
+  );
+}
+
+export function ShownOnce({ text, label, children }: { text: string; label: string; children?: ReactNode }) {
+  return (
+    <>
+      <p>Copy it now. It is not shown again. {children}</p>
+      <Copyable text={text} label={label} />
+    </>
+  );
+}

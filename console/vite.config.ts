@@ -1,0 +1,9 @@
+import { defineConfig } from "vite";
+
+const server = { target: "http://127.0.0.1:8080", ws: true };
+
+export default defineConfig({
+  html: { cspNonce: "__NONCE__" },
+  build: { outDir: "../src/gpuaas/server/console/built", emptyOutDir: true, assetsInlineLimit: 0 },
+  server: { proxy: { "/api": server, "/ws": server } },
+});
