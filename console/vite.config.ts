@@ -1,6 +1,6 @@
 import { defineConfig } from "vite";
 
-const server = { target: "http://127.0.0.1:8080", ws: true };
+const server = { target: "http://127.0.0.1:8470", ws: true };
 
 export default defineConfig({
   html: { cspNonce: "__NONCE__" },
