@@ -13,6 +13,8 @@ class ScriptedWorkload:
         self.output.touch()
         self.gpu_ids = spec.gpu_ids
         self.busy = False
+        self.used = None
+        """What a measurement finds."""
         self._touched_at = 0
         self.exit = None
         self.cleaned = False
@@ -47,6 +49,9 @@ class ScriptedWorkload:
         if self.busy:
             self.touch()
         return self.age_seconds() - self._touched_at
+
+    def use(self):
+        return self.used
 
     def set_limit(self, max_seconds):
         self.max_seconds = max_seconds

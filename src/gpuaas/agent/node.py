@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from websockets.asyncio.client import ClientConnection
 
 from gpuaas import __version__
-from gpuaas.agent import identity, orders
+from gpuaas.agent import identity, orders, sampling
 from gpuaas.agent.activity import Activity
 from gpuaas.agent.drivers.base import Driver
 from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
@@ -74,7 +74,9 @@ class Agent:
         self._recuts = Recuts(cut)
         self._hardware: Hardware | None = None
         self._scanned = asyncio.Event()
-        self._probed = asyncio.Event()
+        self._probed = False
+        self._scan_wanted = asyncio.Event()
+        self._first_sample_due = asyncio.Event()
         self._outbox: asyncio.Queue[NodeMessage] | None = None
         self._server_offset = 0.0
 
@@ -85,6 +87,7 @@ class Agent:
                 runner = Runner(self._driver, self._gpus, self._send, tasks, self._state_dir)
                 self._terminals = Terminals(self._state_dir / "terminals", self._send, tasks)
                 self._activity = Activity(runner.all_running)
+                self._sampler = sampling.Sampler(runner.all_running)
                 self._warnings = Warnings(self._state_dir / "warnings.json", self._terminals)
                 self._streams = Streams(runner, self._terminals, self._activity, self._warnings, tasks)
                 self._tasks = tasks
@@ -111,12 +114,14 @@ class Agent:
 
     async def _watch_hardware(self) -> None:
         while True:
-            probed = self._probed.is_set()
-            self._probed.clear()
+            probed, self._probed = self._probed, False
+            self._scan_wanted.clear()
             recuts = await self._recuts.carry_out()
+            self._sampler.scanning()
             inventory = await self._scan()
+            self._sampler.scanned(inventory)
             self._activity.scanned(inventory)
-            gpus = [replace(gpu, utilization_percent=None) for gpu in inventory.gpus]
+            gpus = [replace(gpu, utilization_percent=None, memory_used_mib=None) for gpu in inventory.gpus]
             hardware = Hardware(
                 inventory=replace(inventory, gpus=gpus),
                 fences=list(self._driver.fences),
@@ -129,7 +134,11 @@ class Agent:
             self._scanned.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SCAN_EVERY_SECONDS):
-                    await self._probed.wait()
+                    await self._scan_wanted.wait()
+
+    def _probe(self) -> None:
+        self._probed = True
+        self._scan_wanted.set()
 
     async def _stay_connected(self, runner: Runner) -> None:
         pause = _FIRST_RETRY_SECONDS
@@ -189,16 +198,34 @@ class Agent:
             self._outbox = None
 
     async def _beat(self, welcome: Welcome, runner: Runner) -> None:
+        """On time, and between times for a workload's first sample."""
+        loop = asyncio.get_running_loop()
+        next_at, early = 0.0, False
         for generation in itertools.count(1):
+            self._first_sample_due.clear()
             self._send(
                 Heartbeat(
                     generation=generation,
                     workload_ids=runner.workload_ids,
                     idle_seconds=self._activity.idle_seconds(),
                     unix_time=time.time(),
+                    samples=self._sampler.take(only_first=early),
                 )
             )
-            await asyncio.sleep(welcome.heartbeat_seconds)
+            if self._sampler.wants_scan():
+                self._scan_wanted.set()
+            if not early:
+                next_at = loop.time() + welcome.heartbeat_seconds
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(next_at):
+                    await self._first_sample_due.wait()
+            early = self._first_sample_due.is_set() and loop.time() < next_at
+
+    async def _sample_soon(self, workload_id: str, runner: Runner) -> None:
+        if await runner.once_started(workload_id):
+            await asyncio.sleep(sampling.FIRST_AFTER_SECONDS)
+            if (workload := runner.running(workload_id)) and self._sampler.owes_first(workload):
+                self._first_sample_due.set()
 
     async def _renew_when_due(self, look_every_seconds: float) -> None:
         renew_at = self._me.renew_at
@@ -233,6 +260,7 @@ class Agent:
         match task := orders.verify(signed, self._me, welcome.epoch, self._server_time()):
             case StartWorkload():
                 runner.start(task.spec)
+                self._tasks.create_task(self._sample_soon(task.spec.id, runner))
             case StopWorkload():
                 runner.stop(task)
             case SetLimit() | Warn():
@@ -242,10 +270,10 @@ class Agent:
             case CloseTerminal():
                 self._terminals.close(task)
             case Probe():
-                self._probed.set()
+                self._probe()
             case Recut():
                 self._recuts.order(task)
-                self._probed.set()
+                self._probe()
             case TaskRefused():
                 log.warning("task refused", task_id=task.task_id, cause=task.cause)
                 self._send(task)

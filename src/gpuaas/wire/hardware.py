@@ -30,6 +30,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
     numa_node: int | None = None
     cpu_affinity: str | None = None
     utilization_percent: int | None = None
+    memory_used_mib: int | None = None
     mig_enabled: bool = False
     mig_devices: list[MigDevice] = []
     links: dict[str, str] = {}

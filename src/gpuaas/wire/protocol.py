@@ -21,6 +21,8 @@ SUPERSEDED = 4409
 
 WorkloadId = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
 Duration = Annotated[float, Meta(ge=0, le=1e10)]
+LARGEST_FIGURE = 10**12
+Figure = Annotated[int, Meta(ge=0, le=LARGEST_FIGURE)]
 
 
 class JoinToken(NamedTuple):
@@ -73,6 +75,21 @@ class Welcome(Struct, frozen=True, kw_only=True):
     heartbeat_seconds: float
 
 
+class GpuUse(Struct, frozen=True, array_like=True):
+    utilization_percent: Annotated[int, Meta(ge=0, le=100)] | None = None
+    memory_used_mib: Figure | None = None
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    """What a workload uses. What was not measured is None."""
+
+    cpu_millis: Figure | None = None
+    """The mean since the sample before."""
+    memory_mib: Figure | None = None
+    gpus: list[GpuUse] = []
+    """In the order of its spec's, or empty."""
+
+
 class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
     """Also the full report: it lists every workload that the node knows of."""
 
@@ -82,6 +99,7 @@ class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
     """How long each running workload has shown no GPU, CPU or interactive activity. Left out if unknown."""
     unix_time: Annotated[float, Meta(ge=0, le=1e12)] | None = None
     """By the node's clock. It serves only to tell the operator that this clock is wrong."""
+    samples: dict[WorkloadId, Sample] = {}
 
 
 class RecutAnswer(Struct, frozen=True, kw_only=True):

@@ -87,6 +87,7 @@ def _gpu(card: Element, driver_version: str | None) -> Gpu:
         pci_address=pci_address(card.findtext("pci/pci_bus_id")) or pci_address(card.get("id")),
         minor=minor,
         utilization_percent=whole_number(card.findtext("utilization/gpu_util"), "%"),
+        memory_used_mib=whole_number(card.findtext("fb_memory_usage/used"), "MiB|MB"),
         mig_enabled=known(card.findtext("mig_mode/current_mig")) == "Enabled",
         mig_devices=_mig_devices(card),
         device_files=[] if minor is None else [f"/dev/nvidia{minor}"],

@@ -62,6 +62,7 @@ def rocm_gpus(sections: Sections) -> list[Gpu]:
 
 def _gpu(values: Mapping[str, str], system: Mapping[str, str]) -> Gpu:
     unique_id = values.get("unique id", "")
+    used_bytes = whole_number(values.get("vram total used memory (b)"))
     return Gpu(
         id="",
         vendor="amd",
@@ -72,6 +73,7 @@ def _gpu(values: Mapping[str, str], system: Mapping[str, str]) -> Gpu:
         pci_address=pci_address(values.get("pci bus")),
         numa_node=_numa_node(values),
         utilization_percent=whole_number(values.get("gpu use (%)")),
+        memory_used_mib=None if used_bytes is None else used_bytes // MIB,
     )
 
 

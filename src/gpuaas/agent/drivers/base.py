@@ -39,6 +39,13 @@ class Exit:
 
 
 @dataclass(frozen=True)
+class Use:
+    cpu_seconds: float
+    """Since its start."""
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
 class Visitor:
     """A process that was started in a running workload."""
 
@@ -75,6 +82,9 @@ class Workload(Protocol):
 
     def cpu_idle_seconds(self) -> float | None:
         """How long it has left the CPU alone, to the precision with which this is asked. None if unknown."""
+
+    def use(self) -> Use | None:
+        """None if it cannot be measured."""
 
     def set_limit(self, max_seconds: int | None) -> None:
         """Replace `max_seconds`, for later agents too. Raises OSError."""

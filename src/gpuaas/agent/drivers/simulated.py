@@ -45,6 +45,9 @@ class SimulatedWorkload:
     def cpu_idle_seconds(self) -> float:
         return self.age_seconds()
 
+    def use(self) -> None:
+        """Nothing runs, so there is nothing to measure."""
+
     def set_limit(self, max_seconds: int | None) -> None:
         self.max_seconds = self._record.max_seconds = max_seconds
         self.save()

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from gpuaas.server.allocations import endings, idleness, kept_homes, lifecycle, output, queue, states
+from gpuaas.server.allocations import endings, idleness, kept_homes, lifecycle, metrics, output, queue, states
 from gpuaas.server.allocations.states import FINAL, UNFINISHED, Allocation, Status
 from gpuaas.server.fleet import node_tasks
 from gpuaas.server.fleet.hooks import Report
@@ -124,6 +124,7 @@ async def full_report(db: Database, node_id: str, report: Heartbeat, last_report
     rows = await db.rows(
         f"SELECT * FROM allocations WHERE node_id = $1 AND {UNFINISHED} AND status = 'active'", node_id
     )
+    await metrics.record(db, rows, report.samples)
     await idleness.review(db, map(Allocation.of, rows), report.idle_seconds)
     for row in (row for row in rows if row["attempt_id"] not in report.workload_ids):
         async with db.transaction() as tx:

@@ -103,7 +103,7 @@ async def get_logs(
 async def get_allocation_metrics(
     db: Reader, caller: Caller, id: str, since: Moment | None = None
 ) -> AllocationMetrics:
-    """Its use of CPUs, memory and GPUs, kept for 7 days after its end. The longer the time, the longer the `step`."""
+    """Its use of CPUs, memory and GPUs. The longer the time, the longer the `step`."""
     return await metrics.read(db, await views.get(db, id, caller.project_id), since)
 
 

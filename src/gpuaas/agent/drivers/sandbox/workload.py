@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from gpuaas.agent.drivers.base import CleanupFailed, Exit, Visitor
-from gpuaas.agent.drivers.sandbox import cell, cgroups, cpu_use, homes, record, removal, seccomp
+from gpuaas.agent.drivers.base import CleanupFailed, Exit, Use, Visitor
+from gpuaas.agent.drivers.sandbox import cell, cgroups, cpu_use, homes, memory_use, record, removal, seccomp
 from gpuaas.agent.drivers.sandbox.doorman import Doorman
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
@@ -73,6 +73,15 @@ class Sandbox:
             if self.init and self.init.running():
                 used_seconds = cpu_use.used_seconds(self._cgroups, self.init)
                 return self._cpu_use.idle_seconds(self.age_seconds(), used_seconds)
+        return None
+
+    def use(self) -> Use | None:
+        with contextlib.suppress(OSError):
+            if self.init and self.init.running():
+                return Use(
+                    cpu_use.used_seconds(self._cgroups, self.init),
+                    memory_use.used_bytes(self._cgroups, self.init),
+                )
         return None
 
     def set_limit(self, max_seconds: int | None) -> None:

@@ -10,8 +10,7 @@ CREATE INDEX ON allocations (claim_id) WHERE claim_id IS NOT NULL;
 -- page. Now and then it is folded into `history`, which is thinned and stored out of line.
 CREATE TABLE attempt_metrics (
     attempt_id uuid PRIMARY KEY REFERENCES attempts,
-    sampled_at timestamptz NOT NULL,
     recent bytea NOT NULL,
     history bytea NOT NULL DEFAULT ''
 ) WITH (fillfactor = 45);
-ALTER TABLE attempt_metrics ALTER recent SET STORAGE MAIN, ALTER history SET STORAGE EXTERNAL;
+ALTER TABLE attempt_metrics ALTER recent SET STORAGE MAIN;
