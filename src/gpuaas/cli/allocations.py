@@ -1,4 +1,5 @@
 import shlex
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,6 +56,7 @@ Labels = Annotated[
     typer.Option("--label", metavar="KEY=VALUE", help="For `gpuaas billing report`. Can be repeated."),
 ]
 Status = Annotated[str | None, typer.Option(help="One state, or several separated by commas.")]
+Search = Annotated[str | None, typer.Option(metavar="TEXT", help="Part of a name, in any case.")]
 Timeout = Annotated[
     int | None, typer.Option(parser=arguments.seconds, metavar="TIME", help="Give up after this long.")
 ]
@@ -92,10 +94,12 @@ TABLE = columns(
 
 
 @app.command("list")
-def list_(status: Status = None, limit: Limit = None, output: Output = Format.TABLE) -> None:
+def list_(
+    status: Status = None, search: Search = None, limit: Limit = None, output: Output = Format.TABLE
+) -> None:
     """The project's allocations, newest first."""
     with session() as client:
-        show_history(client.allocations.list(status=status), output, TABLE, limit)
+        show_history(client.allocations.list(status=status, search=search), output, TABLE, limit)
 
 
 @app.command(context_settings=COMMAND_COMES_LAST)
@@ -154,6 +158,30 @@ def show_(allocation: Reference, output: Output = Format.TABLE) -> None:
     """Everything about one allocation."""
     with session() as client:
         show(client.allocations.get(allocation), output)
+
+
+@app.command()
+def metrics(
+    allocation: Reference,
+    last: Annotated[
+        int | None,
+        typer.Option(parser=arguments.seconds, metavar="TIME", help="Only this far back, as in 10m."),
+    ] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Its use of CPUs, memory and GPUs, oldest first."""
+    since = datetime.now(UTC) - timedelta(seconds=last) if last else None
+    with session() as client:
+        found = client.allocations.metrics(allocation, since=since)
+    if output is Format.JSON:
+        show(found, output)
+        return
+    table = columns(
+        *("at", "cpu_millis", "memory_mib"),
+        gpu_percent=lambda sample: [gpu.utilization_percent for gpu in sample.gpus],
+        gpu_memory_mib=lambda sample: [gpu.memory_used_mib for gpu in sample.gpus],
+    )
+    show_all(found.samples, output, table)
 
 
 @app.command()

@@ -125,6 +125,13 @@ def top_up(
 
 
 @app.command()
+def methods(output: Output = Format.TABLE) -> None:
+    """Whether this cloud takes cards, and the bounds of one top-up."""
+    with session() as client:
+        show(client.billing.payment_methods(), output)
+
+
+@app.command()
 def portal() -> None:
     """Print a link to the org's billing details at Stripe."""
     with session() as client:

@@ -36,7 +36,17 @@ from gpuaas.wire.resources import (
     User,
 )
 
-_LOADED_LATE = ("access", "billing", "calendar", "delivery", "ssh_keys", "storage", "volumes")
+_LOADED_LATE = (
+    "access",
+    "billing",
+    "calendar",
+    "delivery",
+    "metrics",
+    "overview",
+    "ssh_keys",
+    "storage",
+    "volumes",
+)
 
 if TYPE_CHECKING:
     from gpuaas.wire.access import Port, PortLink, Recording, SshHosts, Terminal, TerminalToken
@@ -49,6 +59,7 @@ if TYPE_CHECKING:
         Grant,
         Hold,
         Payment,
+        PaymentMethods,
         Portal,
         Refund,
         Revenue,
@@ -78,6 +89,8 @@ if TYPE_CHECKING:
         Webhook,
         WebhookWithSecret,
     )
+    from gpuaas.wire.metrics import AllocationMetrics, GpuSample, MetricSample
+    from gpuaas.wire.overview import Alert, Claim, FleetNode, FleetSlot, Hour, Overview
     from gpuaas.wire.ssh_keys import SshKey
     from gpuaas.wire.storage import StorageEntry, StorageUsage
     from gpuaas.wire.volumes import (
@@ -105,8 +118,10 @@ else:
 
 
 __all__ = [
+    "Alert",
     "Allocation",
     "AllocationGroup",
+    "AllocationMetrics",
     "ApiError",
     "AuditEntry",
     "Availability",
@@ -116,6 +131,7 @@ __all__ = [
     "Budget",
     "CalendarFeed",
     "Checkout",
+    "Claim",
     "Clash",
     "Client",
     "DeadLetter",
@@ -126,19 +142,24 @@ __all__ = [
     "FileProblem",
     "FileSystem",
     "FileSystemDetail",
+    "FleetNode",
+    "FleetSlot",
     "Forecast",
     "FreeSpan",
     "FreeTime",
+    "GpuSample",
     "GpuaasError",
     "Grant",
     "GroupMapping",
     "Hold",
     "HostMount",
     "HostMountDetail",
+    "Hour",
     "Invitation",
     "LedgerEntry",
     "MaintenanceWindow",
     "Member",
+    "MetricSample",
     "NewCalendarFeed",
     "NewInvitation",
     "NewToken",
@@ -152,9 +173,11 @@ __all__ = [
     "NotificationPreference",
     "Occurrence",
     "Org",
+    "Overview",
     "PackedFolder",
     "PastJob",
     "Payment",
+    "PaymentMethods",
     "Period",
     "Policy",
     "Port",

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpuaas.sdk._access import Recordings
     from gpuaas.sdk._billing import AdminBilling
     from gpuaas.sdk._calendar import AdminCalendar
+    from gpuaas.sdk._overview import CloudOverview
     from gpuaas.sdk._site import AllVolumes, FileSystems, HostMounts, SiteUsers
     from gpuaas.sdk._webhooks import DeadLetters
     from gpuaas.wire.calendar import PastJob
@@ -29,8 +30,9 @@ class Users(Area):
     def get(self, user: str) -> r.User:
         return self._http.get(r.User, path("admin", "users", user))
 
-    def list(self) -> Iterator[r.User]:
-        return self._http.items(r.User, "admin/users")
+    def list(self, *, search: str | None = None) -> Iterator[r.User]:
+        """`search` looks in usernames and email addresses."""
+        return self._http.items(r.User, "admin/users", search=search)
 
     def update(
         self, user: str, *, role: str | None = None, email: str | None = None, disabled: bool | None = None
@@ -54,8 +56,8 @@ class Users(Area):
 
 
 class Orgs(Area):
-    def list(self) -> Iterator[r.Org]:
-        return self._http.items(r.Org, "admin/orgs")
+    def list(self, *, search: str | None = None) -> Iterator[r.Org]:
+        return self._http.items(r.Org, "admin/orgs", search=search)
 
     def get(self, org: str) -> r.Org:
         return self._http.get(r.Org, path("admin", "orgs", org))
@@ -97,8 +99,8 @@ class Nodes(Area):
     def get(self, node: str) -> r.NodeDetail:
         return self._http.get(r.NodeDetail, path("admin", "nodes", node))
 
-    def list(self) -> Iterator[r.NodeDetail]:
-        return self._http.items(r.NodeDetail, "admin/nodes")
+    def list(self, *, search: str | None = None, status: str | None = None) -> Iterator[r.NodeDetail]:
+        return self._http.items(r.NodeDetail, "admin/nodes", search=search, status=status)
 
     def update(
         self,
@@ -203,8 +205,18 @@ class Allocations(Area):
     def get(self, allocation_id: str) -> r.Allocation:
         return self._http.get(r.Allocation, path("admin", "allocations", allocation_id))
 
-    def list(self, *, status: str | None = None) -> Iterator[r.Allocation]:
-        return self._http.items(r.Allocation, "admin/allocations", status=status)
+    def list(
+        self,
+        *,
+        status: str | None = None,
+        search: str | None = None,
+        node: str | None = None,
+        project: str | None = None,
+    ) -> Iterator[r.Allocation]:
+        """Newest first. `node` and `project` each take an id or a name."""
+        return self._http.items(
+            r.Allocation, "admin/allocations", status=status, search=search, node=node, project=project
+        )
 
     def force_release(self, allocation_id: str, reason: str) -> r.Allocation:
         route = path("admin", "allocations", allocation_id, "force-release")
@@ -250,6 +262,12 @@ class Admin(Area):
         self.policies = Policies(http)
         self.sign_on = SignOn(http)
         self.audit_logs = AuditLogs(http, "admin/audit-logs")
+
+    @cached_property
+    def overview(self) -> "CloudOverview":
+        from gpuaas.sdk._overview import CloudOverview
+
+        return CloudOverview(self._http)
 
     @cached_property
     def calendar(self) -> "AdminCalendar":

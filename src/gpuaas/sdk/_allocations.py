@@ -2,12 +2,16 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from gpuaas.sdk._errors import ApiError, Unreachable
 from gpuaas.sdk._transport import Area, given, path
 from gpuaas.wire.names import is_id
 from gpuaas.wire.resources import Allocation
+
+if TYPE_CHECKING:
+    from gpuaas.wire.metrics import AllocationMetrics
 
 T = TypeVar("T")
 _POLL_SECONDS = 30
@@ -96,9 +100,15 @@ class Allocations(Area):
     def get(self, allocation: str) -> Allocation:
         return self._http.get(Allocation, path("allocations", allocation))
 
-    def list(self, *, status: str | None = None) -> Iterator[Allocation]:
+    def metrics(self, allocation: str, *, since: datetime | None = None) -> "AllocationMetrics":
+        """Its use of CPUs, memory and GPUs, oldest first."""
+        from gpuaas.wire.metrics import AllocationMetrics
+
+        return self._http.get(AllocationMetrics, path("allocations", allocation, "metrics"), since=since)
+
+    def list(self, *, status: str | None = None, search: str | None = None) -> Iterator[Allocation]:
         """Newest first. `status` is one state, or several separated by commas."""
-        return self._http.items(Allocation, "allocations", status=status)
+        return self._http.items(Allocation, "allocations", status=status, search=search)
 
     def wait(
         self, allocation: str, until: Literal["active", "final"] = "final", *, timeout: float | None = None

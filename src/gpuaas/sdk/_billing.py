@@ -131,6 +131,9 @@ class Billing(Area):
             b.Checkout, "POST", "payments/checkout-session", {"amount": amount}, idempotency_key
         )
 
+    def payment_methods(self) -> b.PaymentMethods:
+        return self._http.get(b.PaymentMethods, "payments/methods")
+
     def portal(self) -> b.Portal:
         return self._http.change(b.Portal, "POST", "payments/customer-portal-session")
 

@@ -6,6 +6,7 @@ from gpuaas.cli.admin import (
     calendar,
     dead_letters,
     nodes,
+    overview,
     policies,
     recordings,
     records,
@@ -17,6 +18,7 @@ from gpuaas.cli.admin import (
 
 app = typer.Typer(name="admin", help="Operate the cloud.", no_args_is_help=True)
 for part in (
+    overview.app,
     tenants.users,
     tenants.orgs,
     tenants.projects,

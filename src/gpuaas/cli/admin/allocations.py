@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from gpuaas.cli.allocations import TABLE, Status
+from gpuaas.cli.allocations import TABLE, Search, Status
 from gpuaas.cli.output import Format, Limit, Output, columns, show, show_history
 from gpuaas.cli.session import session
 
@@ -10,10 +10,18 @@ app = typer.Typer(name="allocations", help="Those of every project.", no_args_is
 
 
 @app.command("list")
-def list_(status: Status = None, limit: Limit = None, output: Output = Format.TABLE) -> None:
+def list_(
+    status: Status = None,
+    search: Search = None,
+    node: Annotated[str | None, typer.Option(help="Its name or id.")] = None,
+    project: Annotated[str | None, typer.Option(help="Its name or id.")] = None,
+    limit: Limit = None,
+    output: Output = Format.TABLE,
+) -> None:
     """Newest first."""
     with session() as client:
-        show_history(client.admin.allocations.list(status=status), output, {**columns("id"), **TABLE}, limit)
+        found = client.admin.allocations.list(status=status, search=search, node=node, project=project)
+        show_history(found, output, {**columns("id", "created_by_name", "node_name"), **TABLE}, limit)
 
 
 @app.command("show")

@@ -4,6 +4,7 @@ import typer
 
 from gpuaas.cli import arguments
 from gpuaas.cli.admin import recut
+from gpuaas.cli.allocations import Search, Status
 from gpuaas.cli.nodes import TABLE
 from gpuaas.cli.output import Format, Output, columns, note, show, show_all
 from gpuaas.cli.session import kept_for, session
@@ -42,10 +43,10 @@ def _show_invitation(node: NodeInvitation, output: Format) -> None:
 
 
 @app.command("list")
-def list_(output: Output = Format.TABLE) -> None:
+def list_(search: Search = None, status: Status = None, output: Output = Format.TABLE) -> None:
     """Every node."""
     with session() as client:
-        show_all(client.admin.nodes.list(), output, _TABLE)
+        show_all(client.admin.nodes.list(search=search, status=status), output, _TABLE)
 
 
 @app.command("show")

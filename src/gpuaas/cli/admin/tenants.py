@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from gpuaas.cli import arguments
+from gpuaas.cli.allocations import Search
 from gpuaas.cli.members import member_commands
 from gpuaas.cli.money import TAKES_AMOUNT, Amount, Key, Reason
 from gpuaas.cli.orgs import TABLE as ORG_TABLE
@@ -19,11 +20,11 @@ User = Annotated[str, typer.Argument(help="A username or id.")]
 
 
 @users.command("list")
-def list_users(output: Output = Format.TABLE) -> None:
+def list_users(search: Search = None, output: Output = Format.TABLE) -> None:
     """Every user."""
     with session() as client:
         show_all(
-            client.admin.users.list(),
+            client.admin.users.list(search=search),
             output,
             columns("id", "username", "email", "role", "disabled", "created_at"),
         )
@@ -90,10 +91,10 @@ def credit_user(
 
 
 @orgs.command("list")
-def list_orgs(output: Output = Format.TABLE) -> None:
+def list_orgs(search: Search = None, output: Output = Format.TABLE) -> None:
     """Every org."""
     with session() as client:
-        show_all(client.admin.orgs.list(), output, ORG_TABLE)
+        show_all(client.admin.orgs.list(search=search), output, ORG_TABLE)
 
 
 @orgs.command("projects")
