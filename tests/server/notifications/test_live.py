@@ -196,3 +196,23 @@ async def test_the_sdk_follows_across_a_restart(cloud, alice):
         await cloud.credit(alice, "7.00")
         assert "7.00" in (await asyncio.to_thread(next, following))[1].title
         following.close()
+
+
+async def test_an_operator_hears_of_every_tenant_and_node_until_the_role_is_taken(cloud, alice):
+    ops = await cloud.new_user("ops", role="ops", credit=None)
+
+    async with stream(cloud, ops, "admin/events/stream") as received:
+        await cloud.add_node()
+        job = await alice.allocate()
+        types = []
+        async for block in received:
+            types.append(block["data"]["type"])
+            if (types[-1], block["data"]["subject"]) == ("provisioning.active", job["id"]):
+                break
+        assert any(each.startswith("nodes.") for each in types)
+
+        await cloud.admin.ok("PATCH", "admin/users/ops", {"role": "user"})
+        await alice.release(job)
+        rest = [block["data"] async for block in received]
+    assert [each for each in rest if each["type"].startswith("provisioning.releasing")] == []
+    await ops.refused(403, "admin_required", "GET", "admin/events/stream")
