@@ -97,6 +97,9 @@ class ScriptedDriver:
         self.asked_to_start = 0
         self.start_failure = None
 
+    def volume_owner(self, project_id):
+        return None
+
     async def recover(self):
         return list(self.workloads.values())
 

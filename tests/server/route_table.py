@@ -155,6 +155,7 @@ EXAMPLES = [
     *_reads("viewer", "volumes", "volumes/{volume}", "file-systems", "host-mounts", "secrets"),
     *_reads("member", "volumes/{volume}/files"),
     Example("GET", "volumes/{volume}/files/archive", "member", elsewhere=True),
+    Example("PUT", "volumes/{volume}/files?path=new", "member", {"any": "bytes"}, elsewhere=True),
     Example("PATCH", "volumes/{volume}", "member", {"size_gib": 2}),
     Example("DELETE", "volumes/{volume}", "member"),
     Example("DELETE", "admin/volumes/{other_volume}", "admin"),

@@ -70,6 +70,7 @@ class Runner:
         self._ages: dict[str, float] = {}
         self.store = Store(state_dir)
         self.incoming = Incoming(self.store)
+        self.volume_owner = driver.volume_owner
 
     @property
     def workload_ids(self) -> list[str]:

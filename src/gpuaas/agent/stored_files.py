@@ -37,7 +37,7 @@ async def serve(stream: ClientConnection, store: Store, request: FileRequest) ->
             await _send_archive(stream, top, request.path)
         case MeasureFiles():
             await accept(stream)
-            await stream.send(msgspec.msgpack.encode(await _used_bytes(top)))
+            await stream.send(msgspec.msgpack.encode(await used_bytes(top)))
         case EraseFiles():
             await accept(stream)
             await removal.tree(top.parent if isinstance(request.place, VolumePlace) else top)
@@ -59,7 +59,7 @@ async def _send_archive(stream: ClientConnection, top: Path, path: list[str]) ->
             chunks.close()
 
 
-async def _used_bytes(top: Path) -> int:
+async def used_bytes(top: Path) -> int:
     """`du` counts a file with many names once, and goes on past those that vanish."""
     said = await run(installed("du") or "/usr/bin/du", "-skx", "--", str(top))
     if not (total := re.search(rf"^(\d+)\t{re.escape(str(top))}\Z", said, re.MULTILINE)):

@@ -1,4 +1,4 @@
-"""Reads a folder that a tenant can write to, even meanwhile. Each of these blocks.
+"""Reads and adds to a folder that a tenant can write to, even meanwhile. Each of these blocks.
 
 Every step opens one name in a folder that is open already, and follows no link, so nothing leads out of it.
 """
@@ -12,10 +12,9 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gpuaas.wire.node_files import Entry
+from gpuaas.wire.node_files import DEEPEST, Entry
 from gpuaas.wire.streams import CHUNK_BYTES
 
-_DEEPEST = 200
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
@@ -47,10 +46,50 @@ def archive(top: Path, path: Sequence[str]) -> Generator[bytes, None, None]:
     yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
 
 
+def freed_by_replacing(top: Path, path: Sequence[str]) -> int:
+    """In bytes of disk. It raises as `move_in` would if something is in the way."""
+    with suppress(FileNotFoundError), _folder(top, path[:-1]) as folder:
+        status = os.lstat(_name(path[-1]), dir_fd=folder)
+        if stat.S_ISDIR(status.st_mode):
+            raise IsADirectoryError
+        return status.st_blocks * 512 if status.st_nlink == 1 else 0
+    return 0
+
+
+def move_in(file: Path, top: Path, path: Sequence[str], owner: int | None) -> None:
+    """Missing folders are made. A link at the path itself is replaced."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(_opened(top, None, os.O_DIRECTORY))
+        for name in path[:-1]:
+            folder = stack.enter_context(_opened_or_made(_name(name), folder, owner))
+        os.rename(file, _name(path[-1]), dst_dir_fd=folder)
+        os.fsync(folder)
+
+
+@contextmanager
+def _opened_or_made(name: str, folder: int, owner: int | None) -> Iterator[int]:
+    made = False
+    with suppress(FileExistsError):
+        os.mkdir(name, 0o700, dir_fd=folder)
+        made = True
+    with _opened(name, folder, os.O_DIRECTORY) as inner:
+        if made:
+            if owner is not None:
+                os.fchown(inner, owner, owner)
+            os.fchmod(inner, 0o2775)
+            os.fsync(folder)
+        yield inner
+
+
+def _name(name: str) -> str:
+    if name == ".." or "/" in name:
+        raise OSError(errno.ENOENT, "not a name")
+    return name
+
+
 @contextmanager
 def _opened(name: str | Path, folder: int | None, flags: int) -> Iterator[int]:
-    if name == ".." or (folder is not None and "/" in str(name)):
-        raise OSError(errno.ENOENT, "not a name")
+    name = name if folder is None else _name(str(name))
     fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | flags, dir_fd=folder)
     try:
         yield fd
@@ -68,8 +107,8 @@ def _folder(top: Path, path: Sequence[str]) -> Iterator[int]:
 
 
 def _contents(folder: int, path: list[str]) -> Iterator[bytes]:
-    if len(path) > _DEEPEST:
-        raise OSError(errno.ELOOP, f"Folders are nested more than {_DEEPEST} deep")
+    if len(path) > DEEPEST:
+        raise OSError(errno.ELOOP, f"Folders are nested more than {DEEPEST} deep")
     for name in sorted(os.listdir(folder)):
         with suppress(FileNotFoundError):
             yield from _member(folder, [*path, name])

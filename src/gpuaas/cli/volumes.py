@@ -86,6 +86,23 @@ def files(volume: Reference, path: node_files.Inside = "", output: Output = Form
 
 
 @app.command()
+def upload(
+    volume: Reference,
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="On this machine.")],
+    path: Annotated[
+        str, typer.Argument(help="From its top. After a last slash, the file's name is added.")
+    ] = "",
+    node: Annotated[str | None, typer.Option(help="For a volume that is on no node yet.")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Copy a file into it. An older one is replaced only when the new one is whole."""
+    if not path or path.endswith("/"):
+        path += file.name
+    with session() as client, file.open("rb") as content:
+        show(client.volumes.upload(volume, path, content, node=node), output)
+
+
+@app.command()
 def fetch(
     volume: Reference,
     path: node_files.Inside = "",

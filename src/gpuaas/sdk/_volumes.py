@@ -1,6 +1,8 @@
-from collections.abc import Iterator
+import io
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import NoneType
+from typing import IO
 
 from gpuaas.sdk._transport import Area, given
 from gpuaas.sdk._transport import path as route
@@ -38,6 +40,20 @@ class Volumes(Area):
 
     def files(self, volume: str, path: str = "") -> Iterator[NodeFile]:
         return self._http.items(NodeFile, route("volumes", volume, "files"), path=path)
+
+    def upload(
+        self,
+        volume: str,
+        path: str,
+        content: bytes | IO[bytes],
+        *,
+        node: str | None = None,
+        progress: Callable[[int], object] | None = None,
+    ) -> NodeFile:
+        """A file must be able to seek. `node` is for a volume that is on no node yet."""
+        file = io.BytesIO(content) if isinstance(content, bytes) else content
+        files = route("volumes", volume, "files")
+        return self._http.upload(NodeFile, "PUT", files, file, progress, path=path, node=node)
 
     def fetch(self, volume: str, path: str = "", *, to: str | Path, with_git: bool = False) -> Fetched:
         """A file or a folder, to the same path under `to`. What is there under the same name is replaced."""

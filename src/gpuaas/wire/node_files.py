@@ -2,9 +2,11 @@
 
 from msgspec import Struct
 
-from gpuaas.wire.workloads import Place
+from gpuaas.wire.workloads import Place, VolumePlace
 
 NO_SUCH_FILE = "file_not_found"
+DEEPEST = 200
+"""The most folders, one in another, that can be fetched."""
 
 
 class Entry(Struct, frozen=True, kw_only=True):
@@ -40,6 +42,23 @@ class EraseFiles(Struct, frozen=True, tag="erase_files"):
     """An empty frame follows, once nothing is left."""
 
     place: Place
+
+
+class WriteFile(Struct, frozen=True, kw_only=True, tag="write_file"):
+    """Three more answers follow the first, which says that the volume's folder is there.
+
+    After the one that says that there is room, the server sends the file. After the one that says that it is on
+    disk, the server says GO. The last says that it is in its place.
+    """
+
+    place: VolumePlace
+    project_id: str
+    new: bool
+    """As for a mount."""
+    path: list[str]
+    size_bytes: int
+    limit_bytes: int
+    """What the volume may hold with it."""
 
 
 class SendFolder(Struct, frozen=True, tag="send_folder"):

@@ -7,7 +7,7 @@ binary frames, of which an empty one ends that direction.
 
 from msgspec import Struct
 
-from gpuaas.wire.node_files import FileRequest, SendFolder
+from gpuaas.wire.node_files import FileRequest, SendFolder, WriteFile
 
 GO = b"go"
 END = b""
@@ -52,7 +52,7 @@ class OpenSsh(Struct, frozen=True, kw_only=True, tag="ssh"):
     host_certificate: str
 
 
-StreamRequest = OpenPort | OpenTerminal | ResumeTerminal | OpenSsh | FileRequest | SendFolder
+StreamRequest = OpenPort | OpenTerminal | ResumeTerminal | OpenSsh | FileRequest | WriteFile | SendFolder
 
 
 class Answer(Struct, frozen=True):

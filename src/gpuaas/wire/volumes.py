@@ -20,7 +20,7 @@ class Volume:
     measured_at: datetime | None
     file_system: str | None
     node_id: str | None
-    """Without a file system, null until an allocation first mounts it."""
+    """Without a file system, null until its first mount or upload."""
     mounted_by: list[str]
     """The names of the allocations that have it, or that wait to start with it."""
     hourly_price: Decimal

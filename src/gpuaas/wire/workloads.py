@@ -26,7 +26,7 @@ class VolumeMount(Struct, frozen=True, kw_only=True):
     path: str
     read_only: bool = False
     new: bool = False
-    """No workload has had it yet, so its folder may be missing."""
+    """Nothing has used it yet, so its folder may be missing."""
 
 
 class HostMount(Struct, frozen=True, kw_only=True):

@@ -124,6 +124,9 @@ class Driver(Protocol):
     def group_address(self) -> str | None:
         """Where the other nodes of a group reach this one. None if it cannot join groups."""
 
+    def volume_owner(self, project_id: str) -> int | None:
+        """The uid and gid that a project's volumes belong to. None if they are the agent's."""
+
     async def recover(self) -> Sequence[Workload]:
         """Every workload whose command started and that was not forgotten, running or not.
 

@@ -90,6 +90,9 @@ class SimulatedDriver:
         (state_dir / "no-output").touch()
         self._state_dir = state_dir
 
+    def volume_owner(self, project_id: str) -> None:
+        """No workload has a uid of its own."""
+
     async def recover(self) -> Sequence[Workload]:
         return [
             SimulatedWorkload(file, msgspec.json.decode(file.read_bytes(), type=_Record))

@@ -16,6 +16,7 @@ from gpuaas.wire.volume_requests import NewVolume
 from gpuaas.wire.volumes import Volume
 
 _GIB = 2**30
+_USABLE = f"phase <> 'retired' AND NOT simulated AND {skus.open_to('n', '$2')}"
 _VOLUMES = """
     SELECT v.*, (SELECT name FROM file_systems WHERE id = v.file_system_id) AS file_system,
         m.amount_micros AS cost_micros, m.principal_id AS created_by,
@@ -65,10 +66,35 @@ async def create(tx: Transaction, caller: Caller, new: NewVolume) -> str:
 
 async def _usable_node(tx: Transaction, reference: str, org_id: str) -> str:
     node_id = await nodes.find_id(tx, reference)
-    usable = f"phase <> 'retired' AND NOT simulated AND {skus.open_to('n', '$2')}"
-    if not await tx.value(f"SELECT true FROM nodes n WHERE id = $1 AND {usable} FOR SHARE", node_id, org_id):
+    if not await tx.value(f"SELECT true FROM nodes n WHERE id = $1 AND {_USABLE} FOR SHARE", node_id, org_id):
         raise NotFound("node", reference, "`gpuaas nodes list` shows the nodes.")
     return node_id
+
+
+async def give_place(tx: Transaction, volume_id: str, node: str | None, org_id: str) -> Row:
+    """One that lies nowhere yet goes on `node`, or on the only one. A guess could tie its work to the wrong GPUs."""
+    row = await _lock(tx, volume_id)
+    if row["status"] == "lost":
+        raise lost(row["name"])
+    if row["node_id"] or row["file_system_id"]:
+        return row
+    # The queue may be choosing a node for one of these at this moment.
+    if waiters := (await get(tx, volume_id, None)).mounted_by:
+        raise Conflict(
+            "volume_in_use",
+            f"{row['name']} goes on the node that {waiters[0]} gets. Wait until that starts, or release it.",
+        )
+    if node is None:
+        usable = await tx.rows(f"SELECT id FROM nodes n WHERE {_USABLE} LIMIT $1", 2, org_id)
+        if len(usable) != 1:
+            raise Conflict(
+                "volume_not_placed",
+                f"{row['name']} is on no node yet. Name the node for it, or mount it in an allocation first.",
+            )
+        node = usable[0]["id"]
+    # The node is locked after the volume, as in admission.
+    node_id = await _usable_node(tx, node, org_id)
+    return await tx.one("UPDATE volumes SET node_id = $2 WHERE id = $1 RETURNING *", volume_id, node_id)
 
 
 async def _require_room(tx: Transaction, caller: Caller, more_gib: int, rate: int) -> None:

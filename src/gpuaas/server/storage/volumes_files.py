@@ -15,16 +15,17 @@ MEASURE_EVERY = timedelta(hours=1)
 
 
 async def source(db: Reader, volume: Volume) -> Source | None:
-    """None if no workload has had it yet."""
+    """None if no workload or upload has had it yet."""
     if volume.status == "lost":
         raise volumes.lost(volume.name)
     row = await db.row("SELECT * FROM volumes WHERE id = $1 AND made", volume.id)
-    return await _source(db, row) if row else None
+    return Source(*await reach(db, row)) if row else None
 
 
-async def _source(db: Reader, volume: Row) -> Source:
+async def reach(db: Reader, volume: Row) -> tuple[str, VolumePlace]:
+    """The id of a node that has it, and where."""
     if volume["node_id"]:
-        return Source(volume["node_id"], VolumePlace(id=volume["id"]))
+        return volume["node_id"], VolumePlace(id=volume["id"])
     row = await db.row(
         """SELECT n.id, f.path FROM file_systems f JOIN nodes n ON n.labels @> f.node_labels
            WHERE f.id = $1 AND n.status IN ('active', 'draining') AND NOT n.simulated ORDER BY random() LIMIT 1""",
@@ -32,7 +33,7 @@ async def _source(db: Reader, volume: Row) -> Source:
     )
     if not row:
         raise Unavailable("No node that has this volume's file system is online. Try again later.")
-    return Source(row["id"], VolumePlace(id=volume["id"], file_system=row["path"]))
+    return row["id"], VolumePlace(id=volume["id"], file_system=row["path"])
 
 
 async def tend(db: Database) -> None:
@@ -47,10 +48,10 @@ async def tend(db: Database) -> None:
 
     async def chore(row: Row) -> None:
         if row["status"] == "deleted":
-            await node_files.erase(db, await _source(db, row))
+            await node_files.erase(db, Source(*await reach(db, row)))
             await db.pool.execute("DELETE FROM volumes WHERE id = $1", row["id"])
             return
-        used_bytes = await node_files.measure(db, await _source(db, row))
+        used_bytes = await node_files.measure(db, Source(*await reach(db, row)))
         async with db.transaction() as tx:
             if await volumes.record_use(tx, row["id"], used_bytes):
                 mounted = (await volumes.get(tx, row["id"], None)).mounted_by

@@ -1,11 +1,13 @@
-from fastapi import Response
+from typing import Annotated
+
+from fastapi import Query, Response
 
 from gpuaas.server.kit.access import Access, Caller, require
 from gpuaas.server.kit.db import Database, Reader, Transaction
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import Routes
-from gpuaas.server.kit.transfers import BYTES
-from gpuaas.server.storage import file_systems, node_files, volumes, volumes_files
+from gpuaas.server.kit.transfers import BYTES, Upload
+from gpuaas.server.storage import file_systems, node_files, volumes, volumes_files, volumes_uploads
 from gpuaas.wire.resources import Page
 from gpuaas.wire.volume_requests import NewFileSystem, NewVolume, VolumeChange
 from gpuaas.wire.volumes import FileSystem, FileSystemDetail, NodeFile, Volume
@@ -54,6 +56,19 @@ async def list_volume_files(
     """One folder's entries, by name. No link is followed."""
     source = await volumes_files.source(db, await get_volume(db, caller, id))
     return await node_files.list_folder(db, source, path, paging)
+
+
+@api.upload("PUT", "volumes/{id}/files", "volume.upload", 201, access=Access.MEMBER)
+async def upload_volume_file(
+    db: Database,
+    caller: Caller,
+    upload: Upload,
+    id: str,
+    path: node_files.Inside,
+    node: Annotated[str | None, Query(description="For a volume that is on no node yet.")] = None,
+) -> NodeFile:
+    """The body is the file, and must fit in the volume's size. It replaces an older one only when it is whole."""
+    return await volumes_uploads.receive(db, caller, await get_volume(db, caller, id), path, node, upload)
 
 
 @api.get("volumes/{id}/files/archive", BYTES, access=Access.MEMBER)

@@ -29,10 +29,10 @@ class Account:
     """Its other groups, with their names."""
 
 
-def project_id(ids: range, spec: WorkloadSpec) -> int:
+def project_id(ids: range, project: str | None) -> int:
     """A uid and a gid, the same on every node. Two projects may get one: it is the mounts that keep them apart."""
     choices = users.for_projects(ids)
-    return choices[uuid.UUID(spec.project_id).int % len(choices)]
+    return choices[uuid.UUID(project).int % len(choices)]
 
 
 def fixed_ids(host: Host, spec: WorkloadSpec) -> Ids | None:
@@ -45,7 +45,7 @@ def fixed_ids(host: Host, spec: WorkloadSpec) -> Ids | None:
             )
         return Ids(spec.user.uid, spec.user.gid)
     if spec.volumes and host.ids:
-        return Ids(shared := project_id(host.ids, spec), shared)
+        return Ids(shared := project_id(host.ids, spec.project_id), shared)
     return None
 
 
@@ -54,6 +54,6 @@ def of(host: Host, spec: WorkloadSpec, device_groups: Sequence[int] = ()) -> Acc
     if spec.user is None:
         return Account(users.NAME, HOME, groups)
     if spec.volumes and host.ids:
-        groups[project_id(host.ids, spec)] = "project"
+        groups[project_id(host.ids, spec.project_id)] = "project"
     groups |= {gid: name for name, gid in spec.user.groups.items()}
     return Account(spec.user.login, spec.user.home or HOME, groups)

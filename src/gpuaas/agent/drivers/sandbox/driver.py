@@ -92,6 +92,9 @@ class SandboxDriver:
         self._workloads: dict[str, Sandbox] = {}
         self._starting: dict[str, asyncio.Task[Sandbox]] = {}
 
+    def volume_owner(self, project_id: str) -> int | None:
+        return accounts.project_id(self._host.ids, project_id) if self._host.ids else None
+
     async def recover(self) -> Sequence[Workload]:
         return list(self._workloads.values())
 

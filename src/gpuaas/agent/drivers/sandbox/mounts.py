@@ -12,8 +12,9 @@ from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.agent.drivers.sandbox import accounts
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.record import CellEntry
+from gpuaas.agent.store import Store
 from gpuaas.wire import mounts
-from gpuaas.wire.workloads import VolumeMount, WorkloadSpec
+from gpuaas.wire.workloads import VolumeMount, VolumePlace, WorkloadSpec
 
 _PATIENCE_SECONDS = 60
 # As the kernel's posix_acl_xattr.h has it: the version, then a tag, permissions and an unused id for the owner,
@@ -77,27 +78,32 @@ def _of_site(host: Host, source: str) -> str:
 
 
 def _volume(host: Host, spec: WorkloadSpec, mount: VolumeMount) -> str:
-    folder = host.store.volume(mount.place)
-    owner = accounts.project_id(host.ids, spec) if host.ids else None
+    owner = accounts.project_id(host.ids, spec.project_id) if host.ids else None
     try:
-        if mount.new:
-            if mount.place.file_system is None:
-                folder.parents[1].mkdir(mode=0o700, exist_ok=True)
-            folder.parent.mkdir(mode=0o700, exist_ok=True)
-            _make(folder, owner)
-        # Later it is never made anew: an empty folder would hide that a disk is not mounted.
-        found, wanted = folder.lstat().st_uid, os.geteuid() if owner is None else owner
-        if found != wanted:
-            raise OSError(errno.EPERM, f"its folder belongs to uid {found}, and this node needs {wanted}")
-        if owner is not None:
-            # `rsync -a` sets it, and would shut out the project's mapped users.
-            folder.chmod(0o2770)
+        return str(volume_folder(host.store, mount.place, owner, new=mount.new))
     except OSError as error:
         raise StartFailed(
             "volume_unavailable",
             f"The node cannot use the volume {mount.name}: {error.strerror}. Ask an admin.",
         ) from None
-    return str(folder)
+
+
+def volume_folder(store: Store, place: VolumePlace, owner: int | None, *, new: bool) -> Path:
+    """Blocks, and raises OSError."""
+    folder = store.volume(place)
+    if new:
+        if place.file_system is None:
+            folder.parents[1].mkdir(mode=0o700, exist_ok=True)
+        folder.parent.mkdir(mode=0o700, exist_ok=True)
+        _make(folder, owner)
+    # Later it is never made anew: an empty folder would hide that a disk is not mounted.
+    found, wanted = folder.lstat().st_uid, os.geteuid() if owner is None else owner
+    if found != wanted:
+        raise OSError(errno.EPERM, f"its folder belongs to uid {found}, and this node needs {wanted}")
+    if owner is not None:
+        # `rsync -a` sets it, and would shut out the project's mapped users.
+        folder.chmod(0o2770)
+    return folder
 
 
 def _make(folder: Path, owner: int | None) -> None:
