@@ -13,6 +13,8 @@ class ScriptedWorkload:
         self.output.touch()
         self.gpu_ids = spec.gpu_ids
         self.busy = False
+        self.used = None
+        """What a measurement finds."""
         self._touched_at = 0
         self.exit = None
         self.cleaned = False
@@ -47,6 +49,9 @@ class ScriptedWorkload:
         if self.busy:
             self.touch()
         return self.age_seconds() - self._touched_at
+
+    def use(self):
+        return self.used
 
     def set_limit(self, max_seconds):
         self.max_seconds = max_seconds
@@ -91,6 +96,9 @@ class ScriptedDriver:
         self.may_reply.set()
         self.asked_to_start = 0
         self.start_failure = None
+
+    def volume_owner(self, project_id):
+        return None
 
     async def recover(self):
         return list(self.workloads.values())

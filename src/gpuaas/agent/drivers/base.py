@@ -39,6 +39,13 @@ class Exit:
 
 
 @dataclass(frozen=True)
+class Use:
+    cpu_seconds: float
+    """Since its start."""
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
 class Visitor:
     """A process that was started in a running workload."""
 
@@ -75,6 +82,9 @@ class Workload(Protocol):
 
     def cpu_idle_seconds(self) -> float | None:
         """How long it has left the CPU alone, to the precision with which this is asked. None if unknown."""
+
+    def use(self) -> Use | None:
+        """None if it cannot be measured."""
 
     def set_limit(self, max_seconds: int | None) -> None:
         """Replace `max_seconds`, for later agents too. Raises OSError."""
@@ -113,6 +123,9 @@ class Driver(Protocol):
     @property
     def group_address(self) -> str | None:
         """Where the other nodes of a group reach this one. None if it cannot join groups."""
+
+    def volume_owner(self, project_id: str) -> int | None:
+        """The uid and gid that a project's volumes belong to. None if they are the agent's."""
 
     async def recover(self) -> Sequence[Workload]:
         """Every workload whose command started and that was not forgotten, running or not.

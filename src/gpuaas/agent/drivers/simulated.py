@@ -45,6 +45,9 @@ class SimulatedWorkload:
     def cpu_idle_seconds(self) -> float:
         return self.age_seconds()
 
+    def use(self) -> None:
+        """Nothing runs, so there is nothing to measure."""
+
     def set_limit(self, max_seconds: int | None) -> None:
         self.max_seconds = self._record.max_seconds = max_seconds
         self.save()
@@ -86,6 +89,9 @@ class SimulatedDriver:
         state_dir.mkdir(exist_ok=True)
         (state_dir / "no-output").touch()
         self._state_dir = state_dir
+
+    def volume_owner(self, project_id: str) -> None:
+        """No workload has a uid of its own."""
 
     async def recover(self) -> Sequence[Workload]:
         return [
