@@ -183,6 +183,13 @@ class Node:
         await until(lambda: self._cloud.db.value("SELECT count(*) FROM node_tasks WHERE type = 'probe'"), 0)
 
 
+def _listener(port=0):
+    listener = socket.create_server(("127.0.0.1", port))
+    # uvloop sets it in production. Without it, a reply in two writes waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
 class Cloud:
     """It sells the SKU `gpu` at 3.60 a GPU-hour, which is 0.001 a second."""
 
@@ -207,11 +214,7 @@ class Cloud:
         )
 
     async def start(self):
-        listeners = [
-            self._running.enter_context(socket.create_server(("127.0.0.1", port))) for port in self.ports
-        ]
-        # uvloop sets it in production. Without it, a reply in two writes waits 40 ms.
-        listeners[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listeners = [self._running.enter_context(_listener(port)) for port in self.ports]
         self.ports = [listener.getsockname()[1] for listener in listeners]
         self.url = f"http://127.0.0.1:{self.ports[0]}"
         serving = app.running(self.settings, app.ROLES, app.Listeners(*listeners), self.clock)
@@ -220,13 +223,9 @@ class Cloud:
     async def replica(self, role="api", **settings):
         """Another process on the same database. Use it as `api.at(replica)`."""
         other = copy.copy(self)
-        listener = self._replicas.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener = self._replicas.enter_context(_listener())
         other.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        agents = (
-            self._replicas.enter_context(socket.create_server(("127.0.0.1", 0)))
-            if role == "gateway"
-            else None
-        )
+        agents = self._replicas.enter_context(_listener()) if role == "gateway" else None
         serving = app.running(
             self.settings.model_copy(update=settings), [role], app.Listeners(listener, agents), self.clock
         )
