@@ -1,7 +1,12 @@
 import asyncio
+import gc
 import itertools
+import os
+import shutil
 import signal
+import tempfile
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import asyncpg
 import pytest
@@ -12,6 +17,16 @@ from gpuaas.server.kit import migrations
 # A run in the background ignores SIGINT, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 _numbers = itertools.count()
+_MEMORY = Path("/dev/shm")
+_ROOM_BYTES = 4 * 2**30
+# As the installed program does.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """The modules and the tests stay to the end, so no garbage collection need look at them again."""
+    gc.collect()
+    gc.freeze()
 
 
 class Databases:
@@ -24,7 +39,8 @@ class Databases:
     async def new(self, template="gpuaas"):
         """Migrated, unless `template` is template0."""
         name = f"test_{next(_numbers)}"
-        await self._execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        # The default strategy would write every page to the log as well.
+        await self._execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
         return self._url_of(name)
 
     async def drop(self, url):
@@ -38,11 +54,18 @@ class Databases:
 
 @pytest.fixture(scope="session")
 def databases(tmp_path_factory):
-    """One real PostgreSQL for the whole run, started as `gpuaas up` starts it."""
+    """One real PostgreSQL for each worker, started as `gpuaas up` starts it.
+
+    Each test copies and drops hundreds of files, so they are in memory where there is room.
+    """
     stack = AsyncExitStack()
+    if os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > _ROOM_BYTES:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuaas-test-", dir=_MEMORY)))
+    else:
+        folder = tmp_path_factory.mktemp("pg")
 
     async def start():
-        server = await stack.enter_async_context(private_postgres.starting(tmp_path_factory.mktemp("pg")))
+        server = await stack.enter_async_context(private_postgres.starting(folder))
         await server.ready()
         await migrations.migrate(server.url)
         return server.url
