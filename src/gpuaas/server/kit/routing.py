@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -131,23 +131,29 @@ class Routes(list[Route]):
 
     def mount(self, app: FastAPI, db: Database, *, with_reply_schemas: bool) -> None:
         """Only the OpenAPI file needs the schemas of replies, and making them would slow every start."""
-        made = APIRouter()
-        for route in self:
-            if with_reply_schemas:
-                self._make(app.router, route, db, with_reply_schemas)
-            else:
-                app.router.routes.append(LateRoute(route.path, partial(self._make, made, route, db, False)))
+        app.state.db = db
+        if with_reply_schemas:
+            for route in self:
+                self._make(app.router, route, with_reply_schemas)
+        else:
+            app.router.routes.extend(self._late)
 
-    def _make(self, router: APIRouter, route: Route, db: Database, with_reply_schemas: bool) -> BaseRoute:
+    @cached_property
+    def _late(self) -> list[LateRoute]:
+        """A route finds its database through the request, so every app in a process can have the same ones."""
+        made = APIRouter()
+        return [LateRoute(route.path, partial(self._make, made, route, False)) for route in self]
+
+    def _make(self, router: APIRouter, route: Route, with_reply_schemas: bool) -> BaseRoute:
         returns = inspect.signature(route.handler).return_annotation
         responses: dict[int | str, dict[str, Any]] = {"default": _REFUSAL}
         if route.media_type:
             responses[200] = {"content": {route.media_type: {"schema": {"type": "string"}}}}
         router.add_api_route(
             route.path,
-            _endpoint(route, db),
+            _endpoint(route),
             methods=[route.method],
-            dependencies=[Depends(_guard(route, db))],
+            dependencies=[Depends(_guard(route))],
             status_code=route.status,
             response_model=returns if with_reply_schemas and not route.media_type else None,
             responses=responses,
@@ -188,10 +194,11 @@ def address_of(scope: Scope) -> str:
     return str(scope["client"][0]) if scope.get("client") else ""
 
 
-def _guard(route: Route, db: Database) -> Callable[[Request], Awaitable[None]]:
+def _guard(route: Route) -> Callable[[Request], Awaitable[None]]:
     """FastAPI runs this before it validates anything."""
 
     async def guard(request: Request) -> None:
+        db: Database = request.app.state.db
         caller: Caller | None = request.scope.get("caller")
         request.scope["rule"] = route
         await db.process[Door].throttle(db, route.lane, caller, address_of(request.scope))
@@ -202,10 +209,11 @@ def _guard(route: Route, db: Database) -> Callable[[Request], Awaitable[None]]:
     return guard
 
 
-def _endpoint(route: Route, db: Database) -> Callable[..., Awaitable[Response]]:
+def _endpoint(route: Route) -> Callable[..., Awaitable[Response]]:
     wanted = inspect.signature(route.handler).parameters
 
     async def endpoint(request: Request, idempotency_key: str | None = None, **arguments: Any) -> Response:
+        db: Database = request.app.state.db
         if "caller" in wanted:
             arguments["caller"] = request.scope["caller"]
         if "request" in wanted:
