@@ -14,6 +14,7 @@ import asyncpg
 import msgspec
 
 from gpuaas.server.kit.clock import Clock
+from gpuaas.server.kit.known_types import RememberingConnection
 from gpuaas.server.kit.pending import PendingWrites, as_one_statement
 from gpuaas.server.kit.sealing import Keyring
 from gpuaas.server.kit.settings import Settings
@@ -173,7 +174,7 @@ async def connect(url: str) -> Connection:
     try:
         if "@" in urlsplit(url).path:
             raise ValueError
-        connection = await asyncpg.connect(url, timeout=10)
+        connection = await asyncpg.connect(url, timeout=10, connection_class=RememberingConnection)
     except ValueError:
         raise Problem(
             "GPUAAS_DATABASE_URL is malformed. In a password, write / ? # @ and spaces as %2F %3F %23 %40 and %20."
@@ -195,6 +196,7 @@ async def open_database(process: Process) -> AsyncIterator[Database]:
         process.settings.database_url,
         min_size=1,
         max_size=process.settings.database_connections,
+        connection_class=RememberingConnection,
         init=_set_codecs,
         reset=_no_reset,
         statement_cache_size=400,
