@@ -7,7 +7,7 @@ from tests.rigs.components import require_programs
 from tests.rigs.processes import Shell, free_port, until
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
     require_programs("bwrap")
     cloud = Shell(tmp_path_factory.mktemp("access"))
