@@ -40,6 +40,8 @@ class Shell:
             name: value for name, value in os.environ.items() if not name.startswith(("GPUAAS_", "XDG_"))
         }
         self.env |= {"XDG_DATA_HOME": str(home / "data"), "XDG_CONFIG_HOME": str(home / "config")}
+        # Or a fresh install would compile all that it imports at every start.
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self._started = []
 
     def popen(self, *words, env=None, program=None, **options):
