@@ -23,6 +23,12 @@ _ROOM_BYTES = 4 * 2**30
 gc.set_threshold(50_000)
 
 
+def pytest_collection_modifyitems(items):
+    """Files with a test that asks for more time go first, so that no worker is left alone with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("timeout")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 def pytest_collection_finish():
     """The modules and the tests stay to the end, so no garbage collection need look at them again."""
     gc.collect()
