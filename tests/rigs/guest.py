@@ -18,6 +18,8 @@ EXCHANGE = Path("/run/exchange")
 """The one folder whose files outlast the guest. The host has it under the same name in `scratch`."""
 
 BOOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay"]
+# QEMU translates a program again for each address at which it is loaded, hence `norandmaps`.
+KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 cgroup_no_v1=all mitigations=off norandmaps init_on_alloc=0"
 
 # A real root mount, not a chroot: the kernel refuses user namespaces to a process inside one.
 INIT = f"""#!/busybox sh
@@ -67,7 +69,7 @@ def run_in_guest(command, scratch, *, timeout_seconds=600):
         # Under nested virtualisation /dev/kvm may open and then hang.
         *("-accel", "tcg", "-smp", "2", "-m", "2048", "-nic", "none"),
         *("-kernel", kernel, "-initrd", _initramfs(modules, scratch), "-serial", f"file:{console}"),
-        *("-append", "console=ttyS0 quiet panic=-1 cgroup_no_v1=all mitigations=off"),
+        *("-append", KERNEL_OPTIONS),
         *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
         *("-virtfs", f"local,path={exchange},mount_tag=exchange,security_model=none"),
     ]
