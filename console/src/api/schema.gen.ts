@@ -1115,7 +1115,7 @@ export interface paths {
         };
         /**
          * Get Allocation Metrics
-         * @description Its use of CPUs, memory and GPUs, kept for 7 days after its end. The longer the time, the longer the `step`.
+         * @description Its use of CPUs, memory and GPUs. The longer the time, the longer the `step`.
          */
         get: operations["get_allocation_metrics"];
         put?: never;
@@ -3143,7 +3143,11 @@ export interface paths {
          * @description One folder's entries, by name. No link is followed.
          */
         get: operations["list_volume_files"];
-        put?: never;
+        /**
+         * Upload Volume File
+         * @description The body is the file, and must fit in the volume's size. It replaces an older one only when it is whole.
+         */
+        put: operations["upload_volume_file"];
         post?: never;
         delete?: never;
         options?: never;
@@ -14729,6 +14733,48 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Page_NodeFile_"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    upload_volume_file: {
+        parameters: {
+            query: {
+                /** @description From the top, as in results/run 1. Empty is the top. */
+                path: string;
+                /** @description For a volume that is on no node yet. */
+                node?: string | null;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/octet-stream": string;
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["NodeFile"];
                 };
             };
             /** @description A refusal */
