@@ -5,10 +5,10 @@ import { words } from "../format/text";
 import { moment } from "../format/time";
 
 const TONES = {
-  good: "active available confirmed credited ok ready succeeded enabled success",
+  good: "active available confirmed credited ok ready succeeded enabled success done",
   info: "provisioning releasing in_use enrolling processing initiated creating deleting",
   warn: "requested pending draining warning cleanup_blocked proposed",
-  bad: "failed release_failed offline quarantined missing exceeded failed_reconcile critical denied lost",
+  bad: "failed release_failed offline quarantined missing exceeded failed_reconcile critical denied lost refused recut_failed layout_lost",
 };
 
 /** A state that this console does not know is shown plainly. */
@@ -89,5 +89,18 @@ export function ShownOnce({ text, label, children }: { text: string; label: stri
       <p>Copy it now. It is not shown again. {children}</p>
       <Copyable text={text} label={label} />
     </>
+  );
+}
+
+export function Legend({ entries }: { entries: [tone: string, label: string][] }) {
+  return (
+    <div className="row legend small">
+      {entries.map(([tone, label]) => (
+        <span key={label}>
+          <span className="swatch" data-tone={tone} />
+          {label}
+        </span>
+      ))}
+    </div>
   );
 }

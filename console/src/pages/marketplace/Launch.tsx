@@ -1,0 +1,105 @@
+import { Checkbox, NativeSelect, Textarea, TextInput } from "@mantine/core";
+import { useMutation } from "@tanstack/react-query";
+import { useState } from "react";
+import { useNavigate } from "react-router";
+import { api } from "../../api/client";
+import { refresh, useAll, useQuote } from "../../api/queries";
+import type { Schemas } from "../../api/types";
+import { count, exactMoney, money } from "../../format/amounts";
+import { moment } from "../../format/time";
+import { obstacles } from "../../format/waiting";
+import { useProject } from "../../frame/who";
+import { Submit, submitted } from "../../parts/Dialogs";
+import { NameField, SpanField } from "../../parts/fields";
+import { useFilter } from "../../parts/filters";
+import { Form } from "../../parts/form";
+import { Facts } from "../../parts/layout";
+import { Loaded, Notice, Problem } from "../../parts/states";
+import { Copyable, Noted } from "../../parts/values";
+import { cpuOnly, equalCommand, readRequest, type Request, unitOf } from "./request";
+
+function Extras({ request }: { request: Request }) {
+  const volumes = useAll("volumes", {}).data?.filter(({ status }) => status === "available");
+  const secrets = useAll("secrets", {}).data;
+  return (
+    <details>
+      <summary>Command, volumes and more</summary>
+      <div className="stack">
+        <TextInput name="command" label="Command" placeholder="python train.py" description="It is released when the command ends. Without one, you get a shell." autoComplete="off" />
+        <Textarea name="Environment" label="Environment" placeholder="KEY=value, one on each line" rows={2} />
+        {volumes?.map(({ id, name }) => (
+          <div key={id} className="pair">
+            <Checkbox name="volumes" value={name} label={`Mount the volume ${name}`} />
+            <TextInput name={`path:${name}`} aria-label={`Where to mount ${name}`} defaultValue={`/mnt/${name}`} size="xs" display={request.volumes?.some(({ volume }) => volume === name) ? undefined : "none"} />
+          </div>
+        ))}
+        {secrets?.map(({ id, name }) => (
+          <Checkbox key={id} name="secrets" value={name} label={`Pass the secret ${name}`} />
+        ))}
+        <SpanField name="idle_timeout" label="Release when idle for" hours={[0.25, 1, 4]} none="As the project's policy says" />
+        <Checkbox name="preemptible" label="Preemptible" description="Cheaper, but stopped when others need its GPUs." />
+      </div>
+    </details>
+  );
+}
+
+function Estimate({ quote }: { quote: Schemas["Quote"] }) {
+  const later = quote.expected_start ? `About ${moment(quote.expected_start)}` : "Not known yet";
+  return (
+    <Facts
+      facts={{
+        Price: `${exactMoney(quote.hourly_price, quote.currency)} an hour`,
+        Cost: quote.price ? `At most ${money(quote.price, quote.currency)}` : "By the second, until you release it",
+        "Expected start": quote.available ? "Now" : <Noted note={obstacles(quote.blocked_by) || quote.reason}>{later}</Noted>,
+      }}
+    />
+  );
+}
+
+export function Launch({ sku }: { sku: Schemas["Sku"] }) {
+  const navigate = useNavigate();
+  const project = useProject();
+  const [booking] = useFilter("booking");
+  const [typed, setTyped] = useState<Request>({ gpus: Math.min(...sku.gpu_counts) });
+  const { gpus, duration, preemptible, volumes = [] } = typed;
+  const near_volumes = volumes.map(({ volume }) => volume);
+  const quote = useQuote(booking ? null : { sku: sku.name, gpus, duration, preemptible, near_volumes });
+  // What the quote says has to wait joins the queue. What it promised at once is refused rather than left waiting.
+  const queue = quote.data?.available === false && quote.data.reason_code === "sku_unavailable";
+  const whole = (request: Request): Request => ({ ...request, sku: sku.name, queue, reservation_id: booking || undefined });
+  const launch = useMutation({
+    mutationFn: (form: Form) => api.post("allocations", {}, whole(readRequest(form))),
+    onSuccess: ({ id, command }) => navigate(`/allocations/${id}${command ? "" : "?terminal=open"}`),
+    onSettled: () => void refresh(),
+  });
+  const change = (form: HTMLFormElement) => {
+    try {
+      setTyped(readRequest(new Form(form)));
+    } catch {
+      // A line that is half typed. Launching says what is wrong with it.
+    }
+  };
+  const counts = sku.gpu_counts.map((each) => ({ value: String(each), label: count(each, unitOf(sku)) }));
+  return (
+    <form className="stack" onSubmit={submitted(launch.mutate)} onChange={({ currentTarget }) => change(currentTarget)}>
+      <div className="pair">
+        {!cpuOnly(sku) && <NativeSelect name="gpus" label="Size" data={counts} defaultValue={gpus ?? undefined} />}
+        <SpanField name="duration" label="For" hours={[0.5, 1, 2, 4, 8, 12, 24, 72, 168]} none={booking ? "The rest of the booking" : "Until I release it"} />
+        <NameField required={false} placeholder="Made up if empty" />
+      </div>
+      <Extras request={typed} />
+      {booking ? (
+        <Notice>It runs on your booking, which is paid for already.</Notice>
+      ) : (
+        <section className="panel estimate" aria-label="Estimate" aria-live="polite">
+          <Loaded query={quote}>{(data) => <Estimate quote={data} />}</Loaded>
+        </section>
+      )}
+      <Copyable label="The same on the command line" text={equalCommand(whole(typed), `${project.org_name}/${project.name}`)} />
+      <Problem error={launch.error} />
+      <Submit of={launch} disabled={quote.isLoading} data-autofocus>
+        {queue ? "Join the queue" : "Launch now"}
+      </Submit>
+    </form>
+  );
+}

@@ -1,0 +1,48 @@
+/** A launch, as the form has it and as the command line would. */
+import type { Schemas } from "../../api/types";
+import { commandLine } from "../../format/text";
+import type { Form } from "../../parts/form";
+
+export type Request = Schemas["AllocationRequest"];
+
+export const cpuOnly = (sku: Schemas["Sku"]) => sku.gpu_counts.every((gpus) => gpus === 0);
+export const unitOf = (sku: Schemas["Sku"]) => ({ mig: "slice", shared: "share" })[sku.slot_kind ?? ""] ?? "GPU";
+
+export function readRequest(form: Form): Request {
+  const command = form.text("command");
+  const env = form.pairs("Environment");
+  return {
+    name: form.optional("name"),
+    gpus: form.number("gpus"),
+    duration: form.number("duration") || undefined,
+    idle_timeout: form.number("idle_timeout") || undefined,
+    command: command ? ["sh", "-c", command] : undefined,
+    env: Object.keys(env).length ? env : undefined,
+    preemptible: form.checked("preemptible"),
+    secrets: form.chosen("secrets"),
+    volumes: form.chosen("volumes").map((volume) => ({ volume, path: form.text(`path:${volume}`) })),
+  };
+}
+
+function time(seconds: number): string {
+  return seconds % 3600 ? `${seconds}s` : `${seconds / 3600}h`;
+}
+
+export function equalCommand(request: Request, project: string): string {
+  const option = (flag: string, value?: string | number | null) => (value == null ? [] : [flag, String(value)]);
+  return commandLine([
+    ...["gpuaas", "--project", project, "allocations", "create"],
+    ...option("--sku", request.sku),
+    ...option("--gpus", request.gpus),
+    ...option("--name", request.name),
+    ...option("--for", request.duration && time(request.duration)),
+    ...option("--idle-timeout", request.idle_timeout && time(request.idle_timeout)),
+    ...option("--reservation", request.reservation_id),
+    ...Object.entries(request.env ?? {}).flatMap(([name, value]) => ["-e", `${name}=${String(value)}`]),
+    ...(request.volumes ?? []).flatMap(({ volume, path }) => ["-v", `${volume}:${path}`]),
+    ...(request.secrets ?? []).flatMap((name) => ["--secret", name]),
+    ...(request.preemptible ? ["--preemptible"] : []),
+    ...(request.queue ? ["--queue"] : []),
+    ...(request.command ? ["--", ...request.command] : []),
+  ]);
+}
