@@ -10,7 +10,11 @@ export function serverNow(): number {
   return Date.now() + serverAheadMs;
 }
 
-export function address<M extends Method, P extends Path<M>>(_method: M, path: P, params: Params<M, P>): string {
+export function address<M extends Method, P extends Path<M>>(
+  _method: M,
+  path: P,
+  params: Params<M, P>,
+): string {
   const left = new Map(Object.entries(params).filter(([, value]) => value != null && value !== ""));
   const filled = String(path).replace(/\{(\w+)\}/g, (_, name: string) => {
     const value = String(left.get(name));
@@ -29,7 +33,10 @@ async function attempt(url: string, init: RequestInit): Promise<Response> {
   const ahead = Date.parse(response.headers.get("date") ?? "") + 1000 - Date.now();
   serverAheadMs = Math.abs(ahead) > 3000 ? ahead : 0;
   if (response.ok) return response;
-  throw new ApiError(response.status, (await response.json().catch(() => null)) as Schemas["ErrorBody"] | null);
+  throw new ApiError(
+    response.status,
+    (await response.json().catch(() => null)) as Schemas["ErrorBody"] | null,
+  );
 }
 
 let renewal: Promise<unknown> | null = null;
@@ -68,7 +75,11 @@ export function send(url: string, init: RequestInit = {}, project?: string): Pro
 const unanswered = new Map<string, string>();
 
 function change<M extends Method>(method: M) {
-  return async <P extends Path<M>>(path: P, params: Params<M, P>, body?: Body<M, P>): Promise<Reply<M, P>> => {
+  return async <P extends Path<M>>(
+    path: P,
+    params: Params<M, P>,
+    body?: Body<M, P>,
+  ): Promise<Reply<M, P>> => {
     const url = address(method, path, params);
     const text = JSON.stringify(body);
     const what = JSON.stringify([method, url, credentials(), text]);
@@ -97,7 +108,11 @@ export const api = {
 };
 
 /** The browser streams it to disk. Such a request has no headers, so the page's half goes in the query. */
-export async function download<P extends Path<"get">>(path: P, params: Params<"get", P>, name = ""): Promise<void> {
+export async function download<P extends Path<"get">>(
+  path: P,
+  params: Params<"get", P>,
+  name = "",
+): Promise<void> {
   // The browser would hide a refusal, so the start of the answer is tried first. That also renews the cookie.
   await (await send(address("get", path, params))).body?.cancel();
   const href = address("get", path, { ...params, ...credentials() });

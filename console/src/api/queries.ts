@@ -54,7 +54,10 @@ export function useGet<P extends Path<"get">>(path: P, params: Params<"get", P>,
 }
 
 async function page<P extends ListPath>(path: P, params: Params<"get", P>, project: string, paging: object) {
-  return (await api.get(path, { ...paging, ...params }, project)) as { items: Item<P>[]; next_cursor: string | null };
+  return (await api.get(path, { ...paging, ...params }, project)) as {
+    items: Item<P>[];
+    next_cursor: string | null;
+  };
 }
 
 /** A list that grows by a page when asked. */
@@ -69,21 +72,27 @@ export function usePages<P extends ListPath>(path: P, params: Params<"get", P>, 
   });
 }
 
+export async function readAll<P extends ListPath>(
+  path: P,
+  params: Params<"get", P>,
+  project = projectId.get(),
+) {
+  const items: Item<P>[] = [];
+  for (let cursor: string | null = ""; cursor !== null;) {
+    const next: Awaited<ReturnType<typeof page<P>>> = await page(path, params, project, {
+      cursor,
+      page_size: 500,
+    });
+    items.push(...next.items);
+    cursor = next.next_cursor;
+  }
+  return items;
+}
+
 /** A whole list, for choices and charts. */
 export function useAll<P extends ListPath>(path: P, params: Params<"get", P>, options: Options = {}) {
   const [project, common] = useOptions("all", path, params, options);
-  return useQuery({
-    ...common,
-    queryFn: async () => {
-      const items: Item<P>[] = [];
-      for (let cursor: string | null = ""; cursor !== null; ) {
-        const next: Awaited<ReturnType<typeof page<P>>> = await page(path, params, project, { cursor, page_size: 500 });
-        items.push(...next.items);
-        cursor = next.next_cursor;
-      }
-      return items;
-    },
-  });
+  return useQuery({ ...common, queryFn: () => readAll(path, params, project) });
 }
 
 /** It changes nothing, so it is read like any other query. Null asks for none. */

@@ -24,5 +24,7 @@ export type Reply<M extends Method, P extends Path<M>> = Json<
   Field<Part<M, P, "responses">, 200 | 201 | 202 | 204>
 >;
 
-export type ListPath = { [P in Path<"get">]: Reply<"get", P> extends { items: unknown } ? P : never }[Path<"get">];
+export type ListPath = {
+  [P in Path<"get">]: Reply<"get", P> extends { items: unknown } ? P : never;
+}[Path<"get">];
 export type Item<P extends ListPath> = Reply<"get", P> extends { items: (infer T)[] } ? T : never;

@@ -21,7 +21,11 @@ function MoneyWarnings() {
       </Button>
     );
     return (
-      <Notice key={type + subject} tone={["low_balance", "budget_warning"].includes(type) ? "warn" : "bad"} action={link}>
+      <Notice
+        key={type + subject}
+        tone={["low_balance", "budget_warning"].includes(type) ? "warn" : "bad"}
+        action={link}
+      >
         {message}
       </Notice>
     );
@@ -59,7 +63,10 @@ export function Frame() {
   const { project, staff } = useWho();
   const { pathname, key } = useLocation();
   const operating = staff && `${pathname}/`.startsWith("/admin/");
-  const live = useLive(operating ? "admin/events/stream" : "events/stream", operating ? "" : (project?.id ?? ""));
+  const live = useLive(
+    operating ? "admin/events/stream" : "events/stream",
+    operating ? "" : (project?.id ?? ""),
+  );
   const [menuAt, setMenuAt] = useState<string | null>(null);
   const menu = menuAt === key;
   const main = useRef<HTMLElement>(null);
@@ -79,7 +86,11 @@ export function Frame() {
         <Navigation operating={operating} />
       </div>
       <main id="content" ref={main} tabIndex={-1}>
-        {!live && <Notice tone="warn">Live updates have stopped, so this page may be out of date. Reconnecting.</Notice>}
+        {!live && (
+          <Notice tone="warn">
+            Live updates have stopped, so this page may be out of date. Reconnecting.
+          </Notice>
+        )}
         {project && <MoneyWarnings />}
         <Guard at={pathname}>
           <Suspense key={project?.id} fallback={<Loading />}>

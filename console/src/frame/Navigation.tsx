@@ -1,6 +1,29 @@
 import {
-  ArrowLeft, Bell, Boxes, CalendarCheck, CalendarDays, ChartGantt, CreditCard, FolderOpen, Gauge, Grid3x3, HardDrive, Building2,
-  ListOrdered, type LucideIcon, MailWarning, ScrollText, Server, Settings, Shield, SlidersHorizontal, Store, Tags, Users, Video, Wallet,
+  ArrowLeft,
+  Bell,
+  Boxes,
+  CalendarCheck,
+  CalendarDays,
+  ChartGantt,
+  CreditCard,
+  FolderOpen,
+  Gauge,
+  Grid3x3,
+  HardDrive,
+  Building2,
+  ListOrdered,
+  type LucideIcon,
+  MailWarning,
+  ScrollText,
+  Server,
+  Settings,
+  Shield,
+  SlidersHorizontal,
+  Store,
+  Tags,
+  Users,
+  Video,
+  Wallet,
 } from "lucide-react";
 import { NavLink } from "react-router";
 import { useWho } from "./who";
@@ -48,7 +71,9 @@ function Links({ entries }: { entries: Entry[] }) {
 
 export function Navigation({ operating }: { operating: boolean }) {
   const { staff, operator } = useWho();
-  const other: Entry = operating ? ["/marketplace", "Back to renting", ArrowLeft] : ["/admin", "Control room", Shield];
+  const other: Entry = operating
+    ? ["/marketplace", "Back to renting", ArrowLeft]
+    : ["/admin", "Control room", Shield];
   return (
     <nav aria-label="Main">
       <Links entries={operating ? [...RUNNING, ...(operator ? OVERSEEING : [])] : RENTING} />

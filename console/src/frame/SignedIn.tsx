@@ -16,7 +16,13 @@ function InProject({ user, projects }: { user: Schemas["User"]; projects: Schema
   const current = useStore(projectId);
   const [linked, setLinked] = useFilter("in");
   const last = `gpuaas.project.${user.id}`;
-  const wanted = [linked, current, sessionStorage.getItem(last), localStorage.getItem(last), user.default_project_id];
+  const wanted = [
+    linked,
+    current,
+    sessionStorage.getItem(last),
+    localStorage.getItem(last),
+    user.default_project_id,
+  ];
   const project = wanted.map((id) => projects.find((each) => each.id === id)).find(Boolean) ?? projects[0];
   const id = project?.id ?? "";
   useLayoutEffect(() => {
@@ -26,9 +32,7 @@ function InProject({ user, projects }: { user: Schemas["User"]; projects: Schema
   useEffect(() => {
     if (linked && linked === id) setLinked("");
   });
-  return (
-    <WhoContext value={{ user, projects, project }}>{current === id && <Outlet />}</WhoContext>
-  );
+  return <WhoContext value={{ user, projects, project }}>{current === id && <Outlet />}</WhoContext>;
 }
 
 function Known() {
@@ -36,7 +40,11 @@ function Known() {
   const projects = useAll("projects", {}, { global: true });
   if (user.data && projects.data) return <InProject user={user.data} projects={projects.data} />;
   const failed = user.error ? user : projects;
-  return <Door title="gpuaas">{failed.error ? <Problem error={failed.error} retry={failed.refetch} /> : <Loading />}</Door>;
+  return (
+    <Door title="gpuaas">
+      {failed.error ? <Problem error={failed.error} retry={failed.refetch} /> : <Loading />}
+    </Door>
+  );
 }
 
 export function SignedIn() {

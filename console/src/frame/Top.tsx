@@ -1,4 +1,11 @@
-import { ActionIcon, Button, Menu, NativeSelect, useComputedColorScheme, useMantineColorScheme } from "@mantine/core";
+import {
+  ActionIcon,
+  Button,
+  Menu,
+  NativeSelect,
+  useComputedColorScheme,
+  useMantineColorScheme,
+} from "@mantine/core";
 import { Bell, LogOut, Menu as Burger, Moon, Sun, UserRound, Wallet, X } from "lucide-react";
 import { Link, useLocation, useNavigate } from "react-router";
 import { api } from "../api/client";
@@ -39,7 +46,14 @@ function Funds() {
   const { data } = useGet("billing/balance", {});
   if (!data) return null;
   return (
-    <Button component={Link} to="/billing" className="funds" variant="default" leftSection={<Wallet size={16} />} title="Available to spend">
+    <Button
+      component={Link}
+      to="/billing"
+      className="funds"
+      variant="default"
+      leftSection={<Wallet size={16} />}
+      title="Available to spend"
+    >
       {funds(data.available, data.currency)}
     </Button>
   );
@@ -49,7 +63,14 @@ function Unread() {
   const { data } = useGet("notifications", { unread: true, page_size: 9 }, { global: true });
   const unread = data?.items.length ? `${data.items.length}${data.next_cursor ? "+" : ""}` : "";
   return (
-    <ActionIcon component={Link} to="/notifications" className="bell" variant="default" size={36} aria-label={`Notifications, ${unread || "none"} unread`}>
+    <ActionIcon
+      component={Link}
+      to="/notifications"
+      className="bell"
+      variant="default"
+      size={36}
+      aria-label={`Notifications, ${unread || "none"} unread`}
+    >
       <Bell size={18} />
       {unread && <b>{unread}</b>}
     </ActionIcon>
@@ -81,7 +102,10 @@ function Person() {
           Your account
           <div className="quiet small">{user.username}</div>
         </Menu.Item>
-        <Menu.Item leftSection={dark ? <Sun size={16} /> : <Moon size={16} />} onClick={() => setColorScheme(dark ? "light" : "dark")}>
+        <Menu.Item
+          leftSection={dark ? <Sun size={16} /> : <Moon size={16} />}
+          onClick={() => setColorScheme(dark ? "light" : "dark")}
+        >
           {dark ? "Light theme" : "Dark theme"}
         </Menu.Item>
         <Menu.Item leftSection={<LogOut size={16} />} onClick={() => void start(signOut)}>
@@ -96,11 +120,22 @@ export function Top({ menu, toggle, operating }: { menu: boolean; toggle: () => 
   const { project } = useWho();
   return (
     <header className="top">
-      <ActionIcon className="burger" variant="default" size={36} aria-label="Menu" aria-expanded={menu} onClick={toggle}>
+      <ActionIcon
+        className="burger"
+        variant="default"
+        size={36}
+        aria-label="Menu"
+        aria-expanded={menu}
+        onClick={toggle}
+      >
         {menu ? <X size={18} /> : <Burger size={18} />}
       </ActionIcon>
       <Brand />
-      {operating || !project ? <strong className="switcher">{operating && "Control room"}</strong> : <Switcher />}
+      {operating || !project ? (
+        <strong className="switcher">{operating && "Control room"}</strong>
+      ) : (
+        <Switcher />
+      )}
       {project && !operating && <Funds />}
       <Unread />
       <Person />

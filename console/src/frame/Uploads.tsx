@@ -20,7 +20,11 @@ function Line({ upload: { id, name, file, sentBytes, state, error } }: { upload:
           `${bytes(sentBytes)} of ${bytes(file.size)}`
         )}
       </div>
-      {state === "failed" ? <Problem error={error} /> : <Meter label={name} part={sentBytes} whole={file.size} />}
+      {state === "failed" ? (
+        <Problem error={error} />
+      ) : (
+        <Meter label={name} part={sentBytes} whole={file.size} />
+      )}
     </div>
   );
 }

@@ -24,7 +24,8 @@ export function useWho() {
   return {
     ...who,
     is,
-    controls: (thing: { created_by: string }) => is("admin") || (is("member") && thing.created_by === who.user.id),
+    controls: (thing: { created_by: string }) =>
+      is("admin") || (is("member") && thing.created_by === who.user.id),
     staff: who.user.role !== "user",
     operator: who.user.role === "admin",
   };
@@ -33,4 +34,10 @@ export function useWho() {
 /** For pages that are shown only in a project. */
 export function useProject(): Schemas["Project"] {
   return useWho().project!;
+}
+
+/** How a command line for this project starts. Someone with several projects may have another one chosen there. */
+export function useProgram(): string[] {
+  const { projects, project } = useWho();
+  return projects.length > 1 ? [`GPUAAS_PROJECT=${project!.id}`, "gpuaas"] : ["gpuaas"];
 }

@@ -22,13 +22,26 @@ function pageOf({ type, resource_id, project_id }: Schemas["Notification"]): str
 }
 
 function mark(id: string, read: boolean) {
-  return action({ label: read ? "Mark read" : "Mark unread", run: () => api.patch("notifications/{id}", { id }, { read }) });
+  return action({
+    label: read ? "Mark read" : "Mark unread",
+    run: () => api.patch("notifications/{id}", { id }, { read }),
+  });
 }
 
 function Choice({ of, way }: { of: Schemas["NotificationPreference"]; way: "in_app" | "email" }) {
   const set = (on: boolean) =>
-    action({ label: "Save", run: () => api.patch("notifications/preferences/{type}", { type: of.type }, { [way]: on }), done: "Saved." });
-  return <Checkbox aria-label={`${of.description} ${way === "email" ? "By email" : "Here"}`} checked={of[way]} onChange={({ target }) => void start(set(target.checked))} />;
+    action({
+      label: "Save",
+      run: () => api.patch("notifications/preferences/{type}", { type: of.type }, { [way]: on }),
+      done: "Saved.",
+    });
+  return (
+    <Checkbox
+      aria-label={`${of.description} ${way === "email" ? "By email" : "Here"}`}
+      checked={of[way]}
+      onChange={({ target }) => void start(set(target.checked))}
+    />
+  );
 }
 
 export default function Notifications() {
@@ -36,7 +49,14 @@ export default function Notifications() {
   const readAll = action({ label: "Mark all read", run: () => api.post("notifications/read", {}) });
   const actions = (
     <>
-      <ChoiceFilter name="only" label="Show" options={[["", "All"], ["unread", "Unread"]]} />
+      <ChoiceFilter
+        name="only"
+        label="Show"
+        options={[
+          ["", "All"],
+          ["unread", "Unread"],
+        ]}
+      />
       <ActionButton does={readAll} />
     </>
   );

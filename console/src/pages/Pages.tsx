@@ -95,7 +95,14 @@ export function Pages() {
           <Route path="admin" element={<NeedsStaff />}>
             {FOR_STAFF}
           </Route>
-          <Route path="*" element={<Page title="Not found"><NoPage /></Page>} />
+          <Route
+            path="*"
+            element={
+              <Page title="Not found">
+                <NoPage />
+              </Page>
+            }
+          />
         </Route>
       </Route>
     </Routes>

@@ -29,7 +29,8 @@ export function Door({ title, children }: { title: string; children: ReactNode }
 }
 
 async function startSignOn(): Promise<void> {
-  if (!isSecureContext) throw new Error("Single sign-on needs HTTPS. Open the console at its https:// address.");
+  if (!isSecureContext)
+    throw new Error("Single sign-on needs HTTPS. Open the console at its https:// address.");
   const verifier = randomWord();
   const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(verifier));
   const { authorization_url, state } = await api.get("auth/oidc/authorize", {
@@ -56,7 +57,11 @@ export function SignIn() {
         {({ password, oidc }) => (
           <>
             {oidc && (
-              <Button variant={password ? "default" : "filled"} loading={signOn.isPending} onClick={() => signOn.mutate()}>
+              <Button
+                variant={password ? "default" : "filled"}
+                loading={signOn.isPending}
+                onClick={() => signOn.mutate()}
+              >
                 Use single sign-on
               </Button>
             )}
@@ -64,8 +69,23 @@ export function SignIn() {
             {oidc && password && <Divider label="or" />}
             {password && (
               <form className="stack" onSubmit={submitted(login.mutate)}>
-                <TextInput name="username" label="Username" required autoFocus autoComplete="username" autoCapitalize="none" withAsterisk={false} />
-                <TextInput name="password" label="Password" type="password" required autoComplete="current-password" withAsterisk={false} />
+                <TextInput
+                  name="username"
+                  label="Username"
+                  required
+                  autoFocus
+                  autoComplete="username"
+                  autoCapitalize="none"
+                  withAsterisk={false}
+                />
+                <TextInput
+                  name="password"
+                  label="Password"
+                  type="password"
+                  required
+                  autoComplete="current-password"
+                  withAsterisk={false}
+                />
                 <Problem error={login.error} />
                 <Submit of={login}>Sign in</Submit>
               </form>
@@ -117,7 +137,8 @@ export function tokenInLink(): string {
 
 async function redeemLink(): Promise<Arrival> {
   const token = tokenInLink();
-  if (!token) throw new Error("This link is cut short. Copy the whole of it, or get another with `gpuaas console`.");
+  if (!token)
+    throw new Error("This link is cut short. Copy the whole of it, or get another with `gpuaas console`.");
   return [await api.post("auth/browser/link", {}, { token }), "/"];
 }
 
@@ -125,10 +146,14 @@ async function finishSignOn(): Promise<Arrival> {
   const query = new URLSearchParams(location.search);
   const started = JSON.parse(sessionStorage.getItem(STARTED) ?? "{}") as Record<string, string | undefined>;
   const { verifier, state, back = "/" } = started;
-  if (!state || query.get("state") !== state) throw new Error("This sign-in was not started in this tab. Sign in again.");
+  if (!state || query.get("state") !== state)
+    throw new Error("This sign-in was not started in this tab. Sign in again.");
   sessionStorage.removeItem(STARTED);
   const code = query.get("code");
-  if (!code) throw new Error(`Your identity provider refused: ${query.get("error_description") ?? query.get("error")}`);
+  if (!code)
+    throw new Error(
+      `Your identity provider refused: ${query.get("error_description") ?? query.get("error")}`,
+    );
   return [await api.post("auth/browser/exchange", {}, { code, state, code_verifier: verifier }), back];
 }
 

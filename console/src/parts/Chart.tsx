@@ -41,7 +41,8 @@ export function Chart({ label, points, format, bars, limit = 0, height = 150 }: 
     .join("");
   const point = (event: PointerEvent) =>
     pick(Math.floor((event.clientX - event.currentTarget.getBoundingClientRect().left - LEFT) / step));
-  const press = ({ key }: KeyboardEvent) => pick(at + Number(key === "ArrowRight") - Number(key === "ArrowLeft"));
+  const press = ({ key }: KeyboardEvent) =>
+    pick(at + Number(key === "ArrowRight") - Number(key === "ArrowLeft"));
   return (
     <div ref={ref} className="chart">
       <div className="row apart">
@@ -78,7 +79,16 @@ export function Chart({ label, points, format, bars, limit = 0, height = 150 }: 
         {bars ? (
           points.map(({ value }, place) => {
             const tall = value ? Math.max(bottom - y(value), 1) : 0;
-            return <rect key={place} x={x(place) - step * 0.35} y={bottom - tall} width={step * 0.7} height={tall} rx={2} />;
+            return (
+              <rect
+                key={place}
+                x={x(place) - step * 0.35}
+                y={bottom - tall}
+                width={step * 0.7}
+                height={tall}
+                rx={2}
+              />
+            );
           })
         ) : (
           <path d={line} />

@@ -19,7 +19,8 @@ interface Common<T> {
 }
 
 /** With a `title` it opens a dialog first. What is destructive must have one, and say what is lost. */
-type Asking = { title?: string; text?: ReactNode; danger?: false } | { title: string; text: ReactNode; danger: true };
+type Asking =
+  { title?: string; text?: ReactNode; danger?: false } | { title: string; text: ReactNode; danger: true };
 
 export type Action<T = unknown> = Common<T> & Asking;
 
@@ -52,7 +53,14 @@ export function ActionButton({ does, ...props }: ButtonProps & { does: Action })
     void start(does).finally(() => setBusy(false));
   };
   return (
-    <Button variant="default" data-danger={does.danger} leftSection={does.icon} aria-busy={busy} onClick={click} {...props}>
+    <Button
+      variant="default"
+      data-danger={does.danger}
+      leftSection={does.icon}
+      aria-busy={busy}
+      onClick={click}
+      {...props}
+    >
       {does.label}
     </Button>
   );
@@ -63,7 +71,16 @@ export type Offered = Action | false | null | undefined;
 export function ActionMenu({ name, actions }: { name: string; actions: Offered[] }) {
   const offered = actions.filter((each) => !!each);
   if (offered.length < 2) {
-    return offered[0] && <ActionButton does={offered[0]} size="compact-sm" leftSection={null} aria-label={`${offered[0].label}: ${name}`} />;
+    return (
+      offered[0] && (
+        <ActionButton
+          does={offered[0]}
+          size="compact-sm"
+          leftSection={null}
+          aria-label={`${offered[0].label}: ${name}`}
+        />
+      )
+    );
   }
   return (
     <Menu position="bottom-end" withInitialFocusPlaceholder={false}>

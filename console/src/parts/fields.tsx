@@ -39,3 +39,18 @@ export function SpanField({ hours, none, ...props }: NativeSelectProps & { hours
   const spans = hours.map((each) => ({ value: String(each * 3600), label: span(each * 3600) }));
   return <NativeSelect data={none ? [{ value: "", label: none }, ...spans] : spans} {...props} />;
 }
+
+export function PasswordField(props: TextInputProps) {
+  return (
+    <TextInput
+      name="password"
+      label="Password"
+      type="password"
+      required
+      minLength={8}
+      autoComplete="new-password"
+      description="At least 8 characters."
+      {...props}
+    />
+  );
+}

@@ -54,7 +54,9 @@ export function ChoiceFilter({ name, label, options, otherwise }: ChoiceProps) {
   const [value, set] = useFilter(name, otherwise);
   const known = options.some(([each]) => each === value) ? options : [...options, [value, value] as const];
   const data = known.map(([value, label]) => ({ value, label }));
-  return <NativeSelect aria-label={label} data={data} value={value} onChange={({ target }) => set(target.value)} />;
+  return (
+    <NativeSelect aria-label={label} data={data} value={value} onChange={({ target }) => set(target.value)} />
+  );
 }
 
 function DateFilter({ name, label }: { name: string; label: string }) {

@@ -35,7 +35,9 @@ export class Form {
   }
 
   list(name: string): string[] {
-    return this.text(name).split(/[\s,;]+/).filter(Boolean);
+    return this.text(name)
+      .split(/[\s,;]+/)
+      .filter(Boolean);
   }
 
   pairs(name: string): Record<string, string> {

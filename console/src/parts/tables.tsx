@@ -60,10 +60,19 @@ export function Table<T>({ rows, columns, actions, empty }: TableProps<T> & { ro
   );
 }
 
-export function More({ of }: { of: { hasNextPage: boolean; isFetchingNextPage: boolean; fetchNextPage: () => unknown } }) {
+export function More({
+  of,
+}: {
+  of: { hasNextPage: boolean; isFetchingNextPage: boolean; fetchNextPage: () => unknown };
+}) {
   if (!of.hasNextPage) return null;
   return (
-    <Button variant="default" mx="auto" loading={of.isFetchingNextPage} onClick={() => void of.fetchNextPage()}>
+    <Button
+      variant="default"
+      mx="auto"
+      loading={of.isFetchingNextPage}
+      onClick={() => void of.fetchNextPage()}
+    >
       Show more
     </Button>
   );
@@ -72,7 +81,14 @@ export function More({ of }: { of: { hasNextPage: boolean; isFetchingNextPage: b
 type ListProps<P extends ListPath> = TableProps<Item<P>> & Options & { path: P; params: Params<"get", P> };
 
 /** A route's list as a table, with all its states. */
-export function List<P extends ListPath>({ path, params, columns, actions, empty, ...options }: ListProps<P>) {
+export function List<P extends ListPath>({
+  path,
+  params,
+  columns,
+  actions,
+  empty,
+  ...options
+}: ListProps<P>) {
   const query = usePages(path, params, options);
   return (
     <Loaded query={query}>

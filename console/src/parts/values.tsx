@@ -57,7 +57,17 @@ export function Noted({ note, children }: { note: ReactNode; children: ReactNode
   );
 }
 
-export function Meter({ label, part, whole, color }: { label: string; part: number; whole: number; color?: string }) {
+export function Meter({
+  label,
+  part,
+  whole,
+  color,
+}: {
+  label: string;
+  part: number;
+  whole: number;
+  color?: string;
+}) {
   const value = whole > 0 ? Math.min(Math.round((100 * part) / whole), 100) : 0;
   return <Progress value={value} color={color} size="sm" aria-label={label} miw={80} />;
 }
@@ -76,7 +86,12 @@ export function Copyable({ text, label }: { text: string; label: string }) {
   return (
     <div className="copyable" role="group" aria-label={label}>
       <code ref={code}>{text}</code>
-      <ActionIcon variant="subtle" color="gray" aria-label={copied ? "Copied" : "Copy"} onClick={() => void copy()}>
+      <ActionIcon
+        variant="subtle"
+        color="gray"
+        aria-label={copied ? "Copied" : "Copy"}
+        onClick={() => void copy()}
+      >
         {copied ? <Check size={16} /> : <Copy size={16} />}
       </ActionIcon>
     </div>

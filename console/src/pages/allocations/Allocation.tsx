@@ -21,14 +21,28 @@ const Terminal = lazy(() => import("./Terminal"));
 
 function Shell({ of }: Of) {
   const [open, setOpen] = useFilter("terminal");
-  if (of.simulated) return <Section title="Terminal" about="A simulated node runs nothing, so it has no terminal, logs or charts." />;
+  if (of.simulated)
+    return (
+      <Section
+        title="Terminal"
+        about="A simulated node runs nothing, so it has no terminal, logs or charts."
+      />
+    );
   const toggle = (
-    <Button variant={open ? "default" : "filled"} leftSection={<SquareTerminal size={16} />} onClick={() => setOpen(open ? "" : "open")}>
+    <Button
+      variant={open ? "default" : "filled"}
+      leftSection={<SquareTerminal size={16} />}
+      onClick={() => setOpen(open ? "" : "open")}
+    >
       {open ? "Hide the terminal" : "Open a terminal"}
     </Button>
   );
   return (
-    <Section title="Terminal" about={open ? "Ctrl+Shift+Y moves the keyboard out of it." : "A shell inside it, here in the browser."} actions={toggle}>
+    <Section
+      title="Terminal"
+      about={open ? "Ctrl+Shift+Y moves the keyboard out of it." : "A shell inside it, here in the browser."}
+      actions={toggle}
+    >
       {open && (
         <Suspense fallback={<Loading />}>
           <Terminal key={of.id} id={of.id} />
@@ -45,7 +59,13 @@ function KeptFiles({ of }: Of) {
     icon: <Download size={16} />,
     run: () => download("allocations/{id}/files/archive", { id: of.id }, `${of.name}.tar`),
   });
-  return <Section title="Its home folder" about={`It is kept until ${moment(of.files_kept_until)}.`} actions={<ActionButton does={save} />} />;
+  return (
+    <Section
+      title="Its home folder"
+      about={`It is kept until ${moment(of.files_kept_until)}.`}
+      actions={<ActionButton does={save} />}
+    />
+  );
 }
 
 export default function Allocation() {
@@ -60,7 +80,14 @@ export default function Allocation() {
       title={of?.name ?? "Allocation"}
       about={of && size(of)}
       back={["/allocations", "Allocations"]}
-      badge={of && <><Status of={of.status} /><Caveats of={of} /></>}
+      badge={
+        of && (
+          <>
+            <Status of={of.status} />
+            <Caveats of={of} />
+          </>
+        )
+      }
       actions={offered.map((each) => each && <ActionButton key={each.label} does={each} />)}
     >
       <Loaded query={query}>

@@ -16,7 +16,8 @@ export default function Allocations() {
   );
   const hint = (
     <>
-      Launch something from the <Link to="/marketplace">marketplace</Link>, or see <Link to="?status=">what ran before</Link>.
+      Launch something from the <Link to="/marketplace">marketplace</Link>, or see{" "}
+      <Link to="?status=">what ran before</Link>.
     </>
   );
   return (

@@ -2,7 +2,7 @@ import { Button, Checkbox } from "@mantine/core";
 import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { commandLine } from "../../format/text";
-import { useProject } from "../../frame/who";
+import { useProgram } from "../../frame/who";
 import { action, ActionButton } from "../../parts/actions";
 import { WholeField } from "../../parts/fields";
 import { Section } from "../../parts/layout";
@@ -11,8 +11,8 @@ import { Copyable } from "../../parts/values";
 import type { Of } from "./shared";
 
 export function Ssh({ of }: Of) {
-  const { org_name, name } = useProject();
-  const line = (...words: string[]) => commandLine(["gpuaas", "--project", `${org_name}/${name}`, ...words]);
+  const program = useProgram();
+  const line = (...words: string[]) => commandLine([...program, ...words]);
   return (
     <Section title="SSH" about="With the gpuaas command, once you have signed in.">
       <Copyable label="Connect" text={line("ssh", of.name)} />
@@ -31,7 +31,11 @@ export function Ports({ of: { id } }: Of) {
     fields: (
       <>
         <WholeField name="port" label="Port" max={65535} defaultValue={8888} data-autofocus />
-        <Checkbox name="public" label="Make it public" description="Anyone who has its address can use it, without signing in." />
+        <Checkbox
+          name="public"
+          label="Make it public"
+          description="Anyone who has its address can use it, without signing in."
+        />
       </>
     ),
     run: async (form) => {
@@ -41,7 +45,11 @@ export function Ports({ of: { id } }: Of) {
     },
     show: (opened: Schemas["Port"] | Schemas["PortLink"]) => (
       <>
-        {"public" in opened ? <Copyable label="Its address" text={opened.url} /> : <p>This link signs you in to the port. It works once.</p>}
+        {"public" in opened ? (
+          <Copyable label="Its address" text={opened.url} />
+        ) : (
+          <p>This link signs you in to the port. It works once.</p>
+        )}
         <Button component="a" href={opened.url} target="_blank" rel="noreferrer" variant="default">
           Open in a new tab
         </Button>
@@ -55,7 +63,11 @@ export function Ports({ of: { id } }: Of) {
       done: `Port ${port} is private again.`,
     });
   return (
-    <Section title="Ports" about="They are private unless you make them public." actions={<ActionButton does={open} />}>
+    <Section
+      title="Ports"
+      about="They are private unless you make them public."
+      actions={<ActionButton does={open} />}
+    >
       <List
         path="allocations/{id}/ports"
         params={{ id }}

@@ -20,7 +20,9 @@ function useLog(id: string) {
     const decoder = new TextDecoder();
     let [offset, text, timeout, complete] = [0, "", 0, false];
     const read = async () => {
-      const response = await send(address("get", "allocations/{id}/logs", { id, offset, timeout }), { signal: stop.signal });
+      const response = await send(address("get", "allocations/{id}/logs", { id, offset, timeout }), {
+        signal: stop.signal,
+      });
       const more = await response.arrayBuffer();
       const end = Number(response.headers.get("x-log-end"));
       complete = response.headers.get("x-log-complete") === "true";
@@ -75,8 +77,14 @@ export function Logs({ of: { id, name } }: Of) {
     run: () => download("allocations/{id}/logs", { id }, `${name}.log`),
   });
   return (
-    <Section title="Logs" about={log.data?.cut && "This is the end of them. The download has them all."} actions={<ActionButton does={save} />}>
-      <Loaded query={log}>{({ text }) => (text ? <Output text={text} /> : <Empty title="It has printed nothing" />)}</Loaded>
+    <Section
+      title="Logs"
+      about={log.data?.cut && "This is the end of them. The download has them all."}
+      actions={<ActionButton does={save} />}
+    >
+      <Loaded query={log}>
+        {({ text }) => (text ? <Output text={text} /> : <Empty title="It has printed nothing" />)}
+      </Loaded>
     </Section>
   );
 }

@@ -16,13 +16,34 @@ function Charts({ samples, step, cpu_millis, memory_mib }: Schemas["AllocationMe
   const gpus = [...new Set(samples.flatMap((sample) => sample.gpus.map(({ id }) => id)))];
   return (
     <div className="columns">
-      <Chart label="CPUs in use" points={points((sample) => sample.cpu_millis)} limit={cpu_millis} format={(millis) => number(millis / 1000, 2)} />
-      <Chart label="Memory" points={points((sample) => sample.memory_mib)} limit={memory_mib} format={mebibytes} />
+      <Chart
+        label="CPUs in use"
+        points={points((sample) => sample.cpu_millis)}
+        limit={cpu_millis}
+        format={(millis) => number(millis / 1000, 2)}
+      />
+      <Chart
+        label="Memory"
+        points={points((sample) => sample.memory_mib)}
+        limit={memory_mib}
+        format={mebibytes}
+      />
       {gpus.flatMap((id, place) => {
         const gpu = (sample: Sample) => sample.gpus.find((each) => each.id === id);
         return [
-          <Chart key={id} label={`GPU ${place} load`} points={points((sample) => gpu(sample)?.utilization_percent)} limit={100} format={(percent) => `${number(percent, 0)}%`} />,
-          <Chart key={`${id} memory`} label={`GPU ${place} memory`} points={points((sample) => gpu(sample)?.memory_used_mib)} format={mebibytes} />,
+          <Chart
+            key={id}
+            label={`GPU ${place} load`}
+            points={points((sample) => gpu(sample)?.utilization_percent)}
+            limit={100}
+            format={(percent) => `${number(percent, 0)}%`}
+          />,
+          <Chart
+            key={`${id} memory`}
+            label={`GPU ${place} memory`}
+            points={points((sample) => gpu(sample)?.memory_used_mib)}
+            format={mebibytes}
+          />,
         ];
       })}
     </div>
@@ -37,7 +58,15 @@ export function Metrics({ of }: Of) {
   return (
     <Section title="Use" about={blind && "Its node reports no figures for these GPUs."}>
       <Loaded query={query}>
-        {(metrics) => (samples.length ? <Charts {...metrics} /> : <Empty title={running ? "The first figures come in a few seconds" : "It ended before it was measured"} />)}
+        {(metrics) =>
+          samples.length ? (
+            <Charts {...metrics} />
+          ) : (
+            <Empty
+              title={running ? "The first figures come in a few seconds" : "It ended before it was measured"}
+            />
+          )
+        }
       </Loaded>
     </Section>
   );

@@ -25,7 +25,13 @@ export default function Terminal({ id }: { id: string }) {
   }, []);
   useEffect(() => {
     const element = box.current!;
-    const screen = new Screen({ fontSize: 13, cursorBlink: true, scrollback: 5000, minimumContrastRatio: 4.5, theme: { background: "#101218", foreground: "#e2e5ec" } });
+    const screen = new Screen({
+      fontSize: 13,
+      cursorBlink: true,
+      scrollback: 5000,
+      minimumContrastRatio: 4.5,
+      theme: { background: "#101218", foreground: "#e2e5ec" },
+    });
     const fitter = new FitAddon();
     screen.loadAddon(fitter);
     const restore = stampStyles();
@@ -56,8 +62,12 @@ export default function Terminal({ id }: { id: string }) {
   );
   return (
     <>
-      {state.is === "open" && state.recorded && <Notice>The operator records what this terminal shows.</Notice>}
-      {state.is === "reconnecting" && <Notice tone="warn">The connection was lost, but your shell goes on. Reconnecting.</Notice>}
+      {state.is === "open" && state.recorded && (
+        <Notice>The operator records what this terminal shows.</Notice>
+      )}
+      {state.is === "reconnecting" && (
+        <Notice tone="warn">The connection was lost, but your shell goes on. Reconnecting.</Notice>
+      )}
       {state.is === "closed" && <Notice action={restart}>{state.message}</Notice>}
       {state.is === "failed" && <Problem error={state.error} retry={again} />}
       <div className="screen" aria-busy={state.is === "connecting"}>

@@ -5,10 +5,22 @@ import { action, type Offered } from "../../parts/actions";
 import { SpanField } from "../../parts/fields";
 import { type Allocation, canRelease } from "./shared";
 
-export function extend({ id, name, status, ends_at, idle_ends_at, hourly_price, currency }: Allocation): Offered {
+export function extend({
+  id,
+  name,
+  status,
+  ends_at,
+  idle_ends_at,
+  hourly_price,
+  currency,
+}: Allocation): Offered {
   if (status !== "active") return null;
   if (idle_ends_at) {
-    return action({ label: "Keep it", run: () => api.post("allocations/{id}/extend", { id }, {}), done: `${name} is kept.` });
+    return action({
+      label: "Keep it",
+      run: () => api.post("allocations/{id}/extend", { id }, {}),
+      done: `${name} is kept.`,
+    });
   }
   return (
     !!ends_at &&
@@ -16,7 +28,15 @@ export function extend({ id, name, status, ends_at, idle_ends_at, hourly_price, 
       label: "Extend",
       title: `Extend ${name}`,
       text: `It ends at ${moment(ends_at)}, and costs ${exactMoney(hourly_price, currency)} an hour.`,
-      fields: <SpanField name="seconds" label="Add" hours={[0.5, 1, 2, 4, 8, 24]} defaultValue={3600} data-autofocus />,
+      fields: (
+        <SpanField
+          name="seconds"
+          label="Add"
+          hours={[0.5, 1, 2, 4, 8, 24]}
+          defaultValue={3600}
+          data-autofocus
+        />
+      ),
       run: (form) => api.post("allocations/{id}/extend", { id }, { seconds: form.number("seconds") }),
       done: (longer) => `${name} now ends at ${moment(longer.ends_at!)}.`,
     })

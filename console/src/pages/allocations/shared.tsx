@@ -17,9 +17,10 @@ export interface Of {
   of: Allocation;
 }
 
-const CURRENT = "requested,provisioning,active,releasing,release_failed";
+export const CURRENT = "requested,provisioning,active,releasing,release_failed";
 
-export const canRelease = ({ status }: Allocation) => ["requested", "provisioning", "active"].includes(status);
+export const canRelease = ({ status }: Allocation) =>
+  ["requested", "provisioning", "active"].includes(status);
 export const size = ({ gpus, sku }: Pick<Allocation, "gpus" | "sku">) => (gpus ? `${gpus} × ${sku}` : sku);
 
 /** The ledger is written at intervals. In between, the cost follows the clock. */
@@ -35,7 +36,9 @@ function Cost({ of }: Of) {
 
 function Ran({ of }: Of) {
   const now = useNow();
-  return of.started_at ? span(((of.ended_at ? Date.parse(of.ended_at) : now) - Date.parse(of.started_at)) / 1000) : "–";
+  return of.started_at
+    ? span(((of.ended_at ? Date.parse(of.ended_at) : now) - Date.parse(of.started_at)) / 1000)
+    : "–";
 }
 
 function Left({ of }: Of) {
@@ -51,7 +54,9 @@ export function waitsFor(of: Allocation): string {
 export function columns(base: string) {
   return {
     Name: (of: Allocation) => (
-      <Noted note={base === "/allocations" ? of.created_by_name : `${of.created_by_name} in ${of.project_name}`}>
+      <Noted
+        note={base === "/allocations" ? of.created_by_name : `${of.created_by_name} in ${of.project_name}`}
+      >
         <Link to={`${base}/${of.id}`}>{of.name}</Link>
       </Noted>
     ),
@@ -84,7 +89,13 @@ export function useFilters() {
   return { params: { status, search }, filters, filtered: status !== CURRENT || !!search };
 }
 
-const STEPS = { requested: "Waiting", provisioning: "Starting", active: "Running", releasing: "Releasing", released: "Released" };
+const STEPS = {
+  requested: "Waiting",
+  provisioning: "Starting",
+  active: "Running",
+  releasing: "Releasing",
+  released: "Released",
+};
 
 export function Progress({ of }: Of) {
   const at = Object.keys(STEPS).indexOf(of.status);
@@ -108,13 +119,25 @@ export function Progress({ of }: Of) {
         of.reason && <Notice tone={of.status.endsWith("failed") ? "bad" : "info"}>{of.reason}</Notice>
       )}
       {of.idle_ends_at && of.status === "active" && (
-        <Notice tone="warn">It is idle, and will be released at {moment(of.idle_ends_at)} unless it is used or extended.</Notice>
+        <Notice tone="warn">
+          It is idle, and will be released at {moment(of.idle_ends_at)} unless it is used or extended.
+        </Notice>
       )}
       <div className="figures">
-        <Figure label={canRelease(of) ? "Cost so far" : "Cost"} note={of.reservation_id ? "Paid through its booking" : `${exactMoney(of.hourly_price, of.currency)} an hour`}>
+        <Figure
+          label={canRelease(of) ? "Cost so far" : "Cost"}
+          note={
+            of.reservation_id
+              ? "Paid through its booking"
+              : `${exactMoney(of.hourly_price, of.currency)} an hour`
+          }
+        >
           <Cost of={of} />
         </Figure>
-        <Figure label={of.status === "active" ? "Running for" : "Ran for"} note={of.started_at && `From ${moment(of.started_at)}`}>
+        <Figure
+          label={of.status === "active" ? "Running for" : "Ran for"}
+          note={of.started_at && `From ${moment(of.started_at)}`}
+        >
           <Ran of={of} />
         </Figure>
         {of.status === "active" && (

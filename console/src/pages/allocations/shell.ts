@@ -20,7 +20,12 @@ type Frame =
 const DETACH = 4000;
 const PIECE_BYTES = 16_384;
 
-export async function runShell(id: string, screen: Terminal, report: (state: State) => void, signal: AbortSignal): Promise<void> {
+export async function runShell(
+  id: string,
+  screen: Terminal,
+  report: (state: State) => void,
+  signal: AbortSignal,
+): Promise<void> {
   let place: { terminal_id: string; offset: number } | undefined;
   let socket: WebSocket | undefined;
   const transmit = (data: string | Uint8Array) => socket?.readyState === WebSocket.OPEN && socket.send(data);

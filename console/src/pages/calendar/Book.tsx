@@ -32,9 +32,15 @@ function Terms({ quote, move }: { quote: Schemas["Quote"]; move: (period: Period
     <>
       <Facts
         facts={{
-          When: first && <Noted note={occurrences.length > 1 && `and ${count(occurrences.length - 1, "more time")}`}>{period(first.start, first.end)}</Noted>,
+          When: first && (
+            <Noted note={occurrences.length > 1 && `and ${count(occurrences.length - 1, "more time")}`}>
+              {period(first.start, first.end)}
+            </Noted>
+          ),
           Cost: quote.price && `${money(quote.price, quote.currency)}, whether or not you use it`,
-          Cancelling: notice ? `Free until ${span(notice)} before the start. After that, ${refund}% comes back.` : "Free until it starts.",
+          Cancelling: notice
+            ? `Free until ${span(notice)} before the start. After that, ${refund}% comes back.`
+            : "Free until it starts.",
         }}
       />
       {!quote.available && !clashes.length && <Notice tone="warn">{quote.reason}</Notice>}
@@ -44,7 +50,13 @@ function Terms({ quote, move }: { quote: Schemas["Quote"]; move: (period: Period
           {occurrences.length < 2 && (
             <div className="row">
               {alternatives.map((other) => (
-                <Button key={other.start} size="xs" mt={6} variant="default" onClick={() => move(periodOf(other))}>
+                <Button
+                  key={other.start}
+                  size="xs"
+                  mt={6}
+                  variant="default"
+                  onClick={() => move(periodOf(other))}
+                >
                   Take {period(other.start, other.end)}
                 </Button>
               ))}
@@ -89,19 +101,38 @@ export function Book({ sku, chosen, close }: { sku: Schemas["Sku"]; chosen: Peri
       onChange={({ target }) => target.value && move(set(new Date(target.value).getTime()))}
     />
   );
-  const counts = sku.gpu_counts.filter(Boolean).map((each) => ({ value: String(each), label: count(each, unitOf(sku)) }));
+  const counts = sku.gpu_counts
+    .filter(Boolean)
+    .map((each) => ({ value: String(each), label: count(each, unitOf(sku)) }));
   return (
     <form className="stack" onSubmit={submitted(book.mutate)}>
       <div className="pair">
         {edge("Start", start, (at) => ({ start: at, end: at + Math.max(end - start, 0) }))}
         {edge("End", end, (at) => ({ start, end: at }))}
-        <NativeSelect label="Size" data={counts} value={gpus} onChange={({ target }) => setGpus(Number(target.value))} data-autofocus />
+        <NativeSelect
+          label="Size"
+          data={counts}
+          value={gpus}
+          onChange={({ target }) => setGpus(Number(target.value))}
+          data-autofocus
+        />
         <NameField required={false} placeholder="Made up if empty" />
-        <NativeSelect label="Repeat" data={REPEATS} value={rule} onChange={({ target }) => setRule(target.value)} />
-        {rule && <WholeField label="Times in all" value={times} onChange={({ target }) => setTimes(target.value)} />}
+        <NativeSelect
+          label="Repeat"
+          data={REPEATS}
+          value={rule}
+          onChange={({ target }) => setRule(target.value)}
+        />
+        {rule && (
+          <WholeField label="Times in all" value={times} onChange={({ target }) => setTimes(target.value)} />
+        )}
       </div>
       <section className="panel estimate" aria-label="Estimate" aria-live="polite">
-        {start < end ? <Loaded query={quote}>{(data) => <Terms quote={data} move={move} />}</Loaded> : <Notice tone="warn">It has to end after it starts.</Notice>}
+        {start < end ? (
+          <Loaded query={quote}>{(data) => <Terms quote={data} move={move} />}</Loaded>
+        ) : (
+          <Notice tone="warn">It has to end after it starts.</Notice>
+        )}
       </section>
       <Problem error={book.error} />
       <Submit of={book} disabled={!quote.data?.available}>

@@ -16,7 +16,8 @@ import { size } from "../allocations/shared";
 type Booking = Schemas["Reservation"];
 
 export const UPCOMING = "pending,confirmed,active";
-export const toCome = ({ occurrences }: Booking) => occurrences.filter(({ status }) => UPCOMING.includes(status));
+export const toCome = ({ occurrences }: Booking) =>
+  occurrences.filter(({ status }) => UPCOMING.includes(status));
 
 export const bookingColumns = {
   Name: ({ name }: Booking) => <strong>{name}</strong>,
@@ -28,15 +29,27 @@ export const bookingColumns = {
   Size: size,
   When: (of: Booking) => {
     const [next = of, ...later] = toCome(of);
-    return <Noted note={later.length > 0 && `and ${count(later.length, "more time")}`}>{period(next.start, next.end)}</Noted>;
+    return (
+      <Noted note={later.length > 0 && `and ${count(later.length, "more time")}`}>
+        {period(next.start, next.end)}
+      </Noted>
+    );
   },
   ">Price": ({ price, currency }: Booking) => money(price, currency),
   ">Charged": ({ cost, currency }: Booking) => money(cost, currency),
 };
 
 export function useBookingFilter() {
-  const options: [string, string][] = [[UPCOMING, "Upcoming"], ["ended", "Ended"], ["cancelled", "Cancelled"], ["", "All"]];
-  return [useFilter("status", UPCOMING)[0], <ChoiceFilter name="status" label="Status" options={options} otherwise={UPCOMING} />] as const;
+  const options: [string, string][] = [
+    [UPCOMING, "Upcoming"],
+    ["ended", "Ended"],
+    ["cancelled", "Cancelled"],
+    ["", "All"],
+  ];
+  return [
+    useFilter("status", UPCOMING)[0],
+    <ChoiceFilter name="status" label="Status" options={options} otherwise={UPCOMING} />,
+  ] as const;
 }
 
 function cancel(of: Booking) {
@@ -45,14 +58,24 @@ function cancel(of: Booking) {
     const total = times.reduce((sum, each) => sum + Number(each.cancellation_fee ?? 0), 0);
     return total ? `costs ${money(total, of.currency)}` : "is free";
   };
-  const which = left.map((each) => ({ value: each.id, label: `Only ${period(each.start, each.end)}, which ${fee([each])}` }));
+  const which = left.map((each) => ({
+    value: each.id,
+    label: `Only ${period(each.start, each.end)}, which ${fee([each])}`,
+  }));
   return action({
     label: "Cancel the booking",
     danger: true,
     title: `Cancel ${of.name}?`,
     text: `The GPUs go to others, and work that runs on the booking ends. Cancelling all of it now ${fee(left)}.`,
-    fields: left.length > 1 && <NativeSelect name="which" label="Which times" data={[{ value: "", label: "All that are left" }, ...which]} />,
-    run: (form) => api.post("reservations/{id}/cancel", { id: of.id }, { occurrence_id: form.optional("which") }),
+    fields: left.length > 1 && (
+      <NativeSelect
+        name="which"
+        label="Which times"
+        data={[{ value: "", label: "All that are left" }, ...which]}
+      />
+    ),
+    run: (form) =>
+      api.post("reservations/{id}/cancel", { id: of.id }, { occurrence_id: form.optional("which") }),
     done: "Cancelled.",
   });
 }
@@ -63,7 +86,12 @@ function extend(of: Booking, { id, start, end }: Schemas["Occurrence"]) {
     title: `Extend ${of.name}`,
     text: `${period(start, end)}, at ${money(of.hourly_price, of.currency)} an hour.`,
     fields: <SpanField name="seconds" label="Add" hours={[1, 2, 4, 8, 24]} data-autofocus />,
-    run: (form) => api.post("reservations/{id}/extend", { id: of.id }, { occurrence_id: id, seconds: form.number("seconds") }),
+    run: (form) =>
+      api.post(
+        "reservations/{id}/extend",
+        { id: of.id },
+        { occurrence_id: id, seconds: form.number("seconds") },
+      ),
     done: "Extended.",
   });
 }
@@ -81,16 +109,31 @@ export function Bookings() {
   const navigate = useNavigate();
   const [status, filter] = useBookingFilter();
   const launch = ({ id, sku }: Booking) =>
-    action({ label: "Launch on it", run: async () => navigate(`/marketplace?${new URLSearchParams({ launch: sku, booking: id })}`) });
+    action({
+      label: "Launch on it",
+      run: async () => navigate(`/marketplace?${new URLSearchParams({ launch: sku, booking: id })}`),
+    });
   return (
-    <Section title="Bookings" actions={<>{filter}{is("member") && <ActionButton does={subscribe} />}</>}>
+    <Section
+      title="Bookings"
+      actions={
+        <>
+          {filter}
+          {is("member") && <ActionButton does={subscribe} />}
+        </>
+      }
+    >
       <List
         path="reservations"
         params={{ status }}
         columns={bookingColumns}
         actions={(of) => {
           const [next] = toCome(of);
-          return [of.name, next && is("member") && launch(of), ...(next && controls(of) ? [extend(of, next), cancel(of)] : [])];
+          return [
+            of.name,
+            next && is("member") && launch(of),
+            ...(next && controls(of) ? [extend(of, next), cancel(of)] : []),
+          ];
         }}
         empty={["No bookings", "Drag in the calendar to keep GPUs for later."]}
       />

@@ -20,7 +20,10 @@ function placeAt({ clientX, clientY }: PointerEvent): number | null {
 
 export function Grid({ hours, total, booked, choose }: Props) {
   const table = useRef<HTMLTableElement>(null);
-  const first = Math.max(hours.findIndex(({ free }) => free !== null), 0);
+  const first = Math.max(
+    hours.findIndex(({ free }) => free !== null),
+    0,
+  );
   const [cursor, setCursor] = useState<number | null>(null);
   const [anchor, setAnchor] = useState<number | null>(null);
   const at = Math.max(cursor ?? first, first);

@@ -17,7 +17,11 @@ export const STEP_SECONDS = 900;
 
 /** Seven days of 24 cells. */
 export function hoursOfWeek(first: Date, steps: Schemas["FreeSpan"][], now: number): Hour[] {
-  const spans = steps.map((step) => ({ start: Date.parse(step.start), end: Date.parse(step.end), free: step.free_gpus }));
+  const spans = steps.map((step) => ({
+    start: Date.parse(step.start),
+    end: Date.parse(step.end),
+    free: step.free_gpus,
+  }));
   const edge = (place: number) => {
     const at = midnight(first, Math.floor(place / 24));
     return at.setHours(place % 24);
@@ -25,7 +29,11 @@ export function hoursOfWeek(first: Date, steps: Schemas["FreeSpan"][], now: numb
   return Array.from({ length: 7 * 24 }, (_, place) => {
     const [start, end] = [edge(place), edge(place + 1)];
     const within = spans.filter((span) => overlap(span, { start: Math.max(start, now), end }));
-    return { start, end, free: end > Math.max(start, now) && within.length ? Math.min(...within.map(({ free }) => free)) : null };
+    return {
+      start,
+      end,
+      free: end > Math.max(start, now) && within.length ? Math.min(...within.map(({ free }) => free)) : null,
+    };
   });
 }
 

@@ -8,7 +8,7 @@ import type { Schemas } from "../../api/types";
 import { count, exactMoney, money } from "../../format/amounts";
 import { moment } from "../../format/time";
 import { obstacles } from "../../format/waiting";
-import { useProject } from "../../frame/who";
+import { useProgram } from "../../frame/who";
 import { Submit, submitted } from "../../parts/Dialogs";
 import { NameField, SpanField } from "../../parts/fields";
 import { useFilter } from "../../parts/filters";
@@ -25,19 +25,40 @@ function Extras({ request }: { request: Request }) {
     <details>
       <summary>Command, volumes and more</summary>
       <div className="stack">
-        <TextInput name="command" label="Command" placeholder="python train.py" description="It is released when the command ends. Without one, you get a shell." autoComplete="off" />
+        <TextInput
+          name="command"
+          label="Command"
+          placeholder="python train.py"
+          description="It is released when the command ends. Without one, you get a shell."
+          autoComplete="off"
+        />
         <Textarea name="Environment" label="Environment" placeholder="KEY=value, one on each line" rows={2} />
         {volumes?.map(({ id, name }) => (
           <div key={id} className="pair">
             <Checkbox name="volumes" value={name} label={`Mount the volume ${name}`} />
-            <TextInput name={`path:${name}`} aria-label={`Where to mount ${name}`} defaultValue={`/mnt/${name}`} size="xs" display={request.volumes?.some(({ volume }) => volume === name) ? undefined : "none"} />
+            <TextInput
+              name={`path:${name}`}
+              aria-label={`Where to mount ${name}`}
+              defaultValue={`/mnt/${name}`}
+              size="xs"
+              display={request.volumes?.some(({ volume }) => volume === name) ? undefined : "none"}
+            />
           </div>
         ))}
         {secrets?.map(({ id, name }) => (
           <Checkbox key={id} name="secrets" value={name} label={`Pass the secret ${name}`} />
         ))}
-        <SpanField name="idle_timeout" label="Release when idle for" hours={[0.25, 1, 4]} none="As the project's policy says" />
-        <Checkbox name="preemptible" label="Preemptible" description="Cheaper, but stopped when others need its GPUs." />
+        <SpanField
+          name="idle_timeout"
+          label="Release when idle for"
+          hours={[0.25, 1, 4]}
+          none="As the project's policy says"
+        />
+        <Checkbox
+          name="preemptible"
+          label="Preemptible"
+          description="Cheaper, but stopped when others need its GPUs."
+        />
       </div>
     </details>
   );
@@ -49,8 +70,14 @@ function Estimate({ quote }: { quote: Schemas["Quote"] }) {
     <Facts
       facts={{
         Price: `${exactMoney(quote.hourly_price, quote.currency)} an hour`,
-        Cost: quote.price ? `At most ${money(quote.price, quote.currency)}` : "By the second, until you release it",
-        "Expected start": quote.available ? "Now" : <Noted note={obstacles(quote.blocked_by) || quote.reason}>{later}</Noted>,
+        Cost: quote.price
+          ? `At most ${money(quote.price, quote.currency)}`
+          : "By the second, until you release it",
+        "Expected start": quote.available ? (
+          "Now"
+        ) : (
+          <Noted note={obstacles(quote.blocked_by) || quote.reason}>{later}</Noted>
+        ),
       }}
     />
   );
@@ -58,7 +85,7 @@ function Estimate({ quote }: { quote: Schemas["Quote"] }) {
 
 export function Launch({ sku }: { sku: Schemas["Sku"] }) {
   const navigate = useNavigate();
-  const project = useProject();
+  const program = useProgram();
   const [booking] = useFilter("booking");
   const [typed, setTyped] = useState<Request>({ gpus: Math.min(...sku.gpu_counts) });
   const { gpus, duration, preemptible, volumes = [] } = typed;
@@ -66,7 +93,12 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
   const quote = useQuote(booking ? null : { sku: sku.name, gpus, duration, preemptible, near_volumes });
   // What the quote says has to wait joins the queue. What it promised at once is refused rather than left waiting.
   const queue = quote.data?.available === false && quote.data.reason_code === "sku_unavailable";
-  const whole = (request: Request): Request => ({ ...request, sku: sku.name, queue, reservation_id: booking || undefined });
+  const whole = (request: Request): Request => ({
+    ...request,
+    sku: sku.name,
+    queue,
+    reservation_id: booking || undefined,
+  });
   const launch = useMutation({
     mutationFn: (form: Form) => api.post("allocations", {}, whole(readRequest(form))),
     onSuccess: ({ id, command }) => navigate(`/allocations/${id}${command ? "" : "?terminal=open"}`),
@@ -81,10 +113,21 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
   };
   const counts = sku.gpu_counts.map((each) => ({ value: String(each), label: count(each, unitOf(sku)) }));
   return (
-    <form className="stack" onSubmit={submitted(launch.mutate)} onChange={({ currentTarget }) => change(currentTarget)}>
+    <form
+      className="stack"
+      onSubmit={submitted(launch.mutate)}
+      onChange={({ currentTarget }) => change(currentTarget)}
+    >
       <div className="pair">
-        {!cpuOnly(sku) && <NativeSelect name="gpus" label="Size" data={counts} defaultValue={gpus ?? undefined} />}
-        <SpanField name="duration" label="For" hours={[0.5, 1, 2, 4, 8, 12, 24, 72, 168]} none={booking ? "The rest of the booking" : "Until I release it"} />
+        {!cpuOnly(sku) && (
+          <NativeSelect name="gpus" label="Size" data={counts} defaultValue={gpus ?? undefined} />
+        )}
+        <SpanField
+          name="duration"
+          label="For"
+          hours={[0.5, 1, 2, 4, 8, 12, 24, 72, 168]}
+          none={booking ? "The rest of the booking" : "Until I release it"}
+        />
         <NameField required={false} placeholder="Made up if empty" />
       </div>
       <Extras request={typed} />
@@ -95,7 +138,7 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
           <Loaded query={quote}>{(data) => <Estimate quote={data} />}</Loaded>
         </section>
       )}
-      <Copyable label="The same on the command line" text={equalCommand(whole(typed), `${project.org_name}/${project.name}`)} />
+      <Copyable label="The same on the command line" text={equalCommand(whole(typed), program)} />
       <Problem error={launch.error} />
       <Submit of={launch} disabled={quote.isLoading} data-autofocus>
         {queue ? "Join the queue" : "Launch now"}

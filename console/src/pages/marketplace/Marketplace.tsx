@@ -43,7 +43,9 @@ function Offer({ sku, stock }: { sku: Schemas["Sku"]; stock?: Schemas["Availabil
             </strong>
             {stock.waiting > 0 && <span className="quiet">{stock.waiting} waiting</span>}
           </div>
-          {!cpuOnly(sku) && <Meter label="Free now" part={stock.free_gpus} whole={stock.total_gpus} color="green" />}
+          {!cpuOnly(sku) && (
+            <Meter label="Free now" part={stock.free_gpus} whole={stock.total_gpus} color="green" />
+          )}
         </div>
       )}
       <div className="row buttons">
@@ -51,7 +53,12 @@ function Offer({ sku, stock }: { sku: Schemas["Sku"]; stock?: Schemas["Availabil
           Launch
         </Button>
         {!cpuOnly(sku) && (
-          <Button component={Link} variant="default" to={`/calendar?${new URLSearchParams({ sku: sku.name })}`} aria-label={`Book ahead: ${sku.name}`}>
+          <Button
+            component={Link}
+            variant="default"
+            to={`/calendar?${new URLSearchParams({ sku: sku.name })}`}
+            aria-label={`Book ahead: ${sku.name}`}
+          >
             Book ahead
           </Button>
         )}
@@ -76,16 +83,36 @@ export default function Marketplace() {
   const filters = (
     <>
       <TextFilter label="Search the offers" />
-      <ChoiceFilter name="only" label="Availability" options={[["", "All offers"], ["free", "Free now"]]} />
+      <ChoiceFilter
+        name="only"
+        label="Availability"
+        options={[
+          ["", "All offers"],
+          ["free", "Free now"],
+        ]}
+      />
     </>
   );
   return (
-    <Page title="Marketplace" about="Pay by the second, from when it starts until you release it." actions={filters}>
-      {!is("member") && <Notice>You are a viewer in this project. Ask its admin for the member role to launch.</Notice>}
+    <Page
+      title="Marketplace"
+      about="Pay by the second, from when it starts until you release it."
+      actions={filters}
+    >
+      {!is("member") && (
+        <Notice>You are a viewer in this project. Ask its admin for the member role to launch.</Notice>
+      )}
       <Loaded query={skus}>
         {(all) => {
-          const shown = all.filter(wanted).sort((a, b) => Number(cpuOnly(a)) - Number(cpuOnly(b)) || a.name.localeCompare(b.name));
-          if (!all.length) return <Empty title="Nothing is on offer yet">{operator && <Link to="/admin/skus">Add a SKU</Link>}</Empty>;
+          const shown = all
+            .filter(wanted)
+            .sort((a, b) => Number(cpuOnly(a)) - Number(cpuOnly(b)) || a.name.localeCompare(b.name));
+          if (!all.length)
+            return (
+              <Empty title="Nothing is on offer yet">
+                {operator && <Link to="/admin/skus">Add a SKU</Link>}
+              </Empty>
+            );
           if (!shown.length) return <Empty title="No offer matches">Change the filters to see more.</Empty>;
           return (
             <div className="offers">

@@ -6,7 +6,8 @@ import type { Form } from "../../parts/form";
 export type Request = Schemas["AllocationRequest"];
 
 export const cpuOnly = (sku: Schemas["Sku"]) => sku.gpu_counts.every((gpus) => gpus === 0);
-export const unitOf = (sku: Schemas["Sku"]) => ({ mig: "slice", shared: "share" })[sku.slot_kind ?? ""] ?? "GPU";
+export const unitOf = (sku: Schemas["Sku"]) =>
+  ({ mig: "slice", shared: "share" })[sku.slot_kind ?? ""] ?? "GPU";
 
 export function readRequest(form: Form): Request {
   const command = form.text("command");
@@ -28,10 +29,11 @@ function time(seconds: number): string {
   return seconds % 3600 ? `${seconds}s` : `${seconds / 3600}h`;
 }
 
-export function equalCommand(request: Request, project: string): string {
-  const option = (flag: string, value?: string | number | null) => (value == null ? [] : [flag, String(value)]);
+export function equalCommand(request: Request, program: string[]): string {
+  const option = (flag: string, value?: string | number | null) =>
+    value == null ? [] : [flag, String(value)];
   return commandLine([
-    ...["gpuaas", "--project", project, "allocations", "create"],
+    ...[...program, "allocations", "create"],
     ...option("--sku", request.sku),
     ...option("--gpus", request.gpus),
     ...option("--name", request.name),

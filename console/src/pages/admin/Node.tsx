@@ -1,0 +1,124 @@
+import { useParams } from "react-router";
+import { useGet } from "../../api/queries";
+import type { Schemas } from "../../api/types";
+import { count, mebibytes } from "../../format/amounts";
+import { words, writePairs } from "../../format/text";
+import { span } from "../../format/time";
+import { useWho } from "../../frame/who";
+import { ActionButton, ActionMenu } from "../../parts/actions";
+import { Facts, Page, Section } from "../../parts/layout";
+import { Loaded, Notice } from "../../parts/states";
+import { List, Table } from "../../parts/tables";
+import { Caveats, Noted, Status, Tag, When } from "../../parts/values";
+import { columns, CURRENT } from "../allocations/shared";
+import { forceRelease } from "./Allocations";
+import { changes, upkeep } from "./nodeParts";
+
+function About({ of }: { of: Schemas["NodeDetail"] }) {
+  const warnings = [
+    ...(of.warnings ?? []),
+    ...Object.entries(of.stale_inventory).map((pair) => pair.join(": ")),
+    ...(of.gpus ?? []).flatMap(({ error }) => error ?? []),
+  ];
+  return (
+    <>
+      {of.status === "enrolling" && <Notice>It has not joined yet. Run its join line on the machine.</Notice>}
+      {warnings.map((warning) => (
+        <Notice key={warning} tone="warn">
+          {warning}
+        </Notice>
+      ))}
+      <div className="columns">
+        <Section title="Machine">
+          <Facts
+            facts={{
+              Region: of.region,
+              Hardware:
+                of.cpus > 0 &&
+                `${count(of.cpus, "CPU")}, ${mebibytes(of.memory_mib)} RAM, ${mebibytes(of.disk_mib)} disk`,
+              Labels: writePairs(of.labels, ", "),
+              "Longest work": !!of.max_duration && span(of.max_duration),
+              "Kept for": [
+                of.bookings_only && "bookings",
+                of.org_ids.length && count(of.org_ids.length, "org"),
+              ]
+                .filter(Boolean)
+                .join(", "),
+              Agent: of.agent_version,
+              "Last seen": <When at={of.last_seen_at} otherwise="Never" />,
+              "Certificate until": <When at={of.certificate_expires_at} />,
+              Id: <code>{of.id}</code>,
+            }}
+          />
+        </Section>
+        <Section title="Isolation">
+          <Table
+            rows={of.fences}
+            columns={{
+              Fence: ({ name, detail }) => <Noted note={detail}>{words(name)}</Noted>,
+              ">State": ({ enforced }) => (
+                <Tag tone={enforced ? "good" : "warn"}>{enforced ? "Enforced" : "Missing"}</Tag>
+              ),
+            }}
+            empty={["It has reported no fences"]}
+          />
+        </Section>
+      </div>
+      <Section title="Slots">
+        <Table
+          rows={of.slots}
+          columns={{
+            GPU: ({ model, unit_id, gpu_id }) => <Noted note={unit_id || gpu_id}>{model}</Noted>,
+            Status: ({ status, health_reasons }) => (
+              <Noted note={health_reasons.join(" ")}>
+                <Status of={status} />
+              </Noted>
+            ),
+            Kind: ({ kind, profile }) => `${kind === "mig" ? "MIG" : words(kind)} ${profile ?? ""}`,
+            ">Memory": ({ memory_mib }) => (memory_mib ? mebibytes(memory_mib) : "–"),
+            ">NUMA": ({ numa_node }) => numa_node ?? "–",
+          }}
+          empty={["It has no GPUs"]}
+        />
+      </Section>
+      <Section title="Work on it">
+        <List
+          path="admin/allocations"
+          params={{ node: of.id, status: CURRENT }}
+          columns={columns("/admin/allocations")}
+          actions={(each) => [each.name, forceRelease(each)]}
+          empty={["Nothing runs here"]}
+        />
+      </Section>
+    </>
+  );
+}
+
+export default function Node() {
+  const query = useGet("admin/nodes/{id}", { id: useParams().id! });
+  const { operator } = useWho();
+  const of = query.data;
+  const actions = of && (
+    <>
+      {upkeep(of).map((each) => each && <ActionButton key={each.label} does={each} />)}
+      {operator && <ActionMenu name={of.name} actions={changes(of)} />}
+    </>
+  );
+  return (
+    <Page
+      title={of?.name ?? "Node"}
+      back={["/admin/nodes", "Nodes"]}
+      badge={
+        of && (
+          <>
+            <Status of={of.status} />
+            <Caveats of={of} />
+          </>
+        )
+      }
+      actions={actions}
+    >
+      <Loaded query={query}>{(of) => <About of={of} />}</Loaded>
+    </Page>
+  );
+}

@@ -1,0 +1,144 @@
+import { NativeSelect, Textarea, TextInput } from "@mantine/core";
+import { api } from "../../api/client";
+import type { Schemas } from "../../api/types";
+import { count, exactMoney, mebibytes } from "../../format/amounts";
+import { writePairs } from "../../format/text";
+import { useWho } from "../../frame/who";
+import { action, ActionButton } from "../../parts/actions";
+import { AmountField, NameField, WholeField } from "../../parts/fields";
+import type { Form } from "../../parts/form";
+import { Page, Section } from "../../parts/layout";
+import { List } from "../../parts/tables";
+import { Caveats, Noted, Status } from "../../parts/values";
+
+type Sku = Schemas["Sku"];
+
+function Terms({ of }: { of?: Sku }) {
+  return (
+    <>
+      <TextInput name="description" label="Description" defaultValue={of?.description} />
+      <div className="pair">
+        <AmountField label="Price of a GPU-hour" defaultValue={of && Number(of.hourly_price)} />
+        <TextInput
+          name="counts"
+          label="GPU counts"
+          required
+          pattern="[0-9][0-9,; ]*"
+          defaultValue={of?.gpu_counts.join(", ") ?? "1, 2, 4, 8"}
+          description="0 sells CPUs alone."
+        />
+        <AmountField name="cpus" label="CPUs per GPU" defaultValue={(of?.cpu_millis ?? 1000) / 1000} />
+        <WholeField name="memory" label="RAM per GPU, in MiB" defaultValue={of?.memory_mib ?? 1024} />
+      </div>
+      <Textarea
+        name="Node labels"
+        label="Only on nodes with these labels"
+        defaultValue={writePairs(of?.node_labels ?? {})}
+        placeholder="KEY=value, one on each line"
+      />
+    </>
+  );
+}
+
+const termsIn = (form: Form) => ({
+  description: form.text("description"),
+  hourly_price: form.text("amount"),
+  gpu_counts: form.list("counts").map(Number),
+  cpu_millis: Math.round(form.number("cpus") * 1000),
+  memory_mib: form.number("memory"),
+  node_labels: form.pairs("Node labels"),
+});
+
+const KINDS = [
+  { value: "whole", label: "Whole GPUs" },
+  { value: "mig", label: "MIG instances" },
+  { value: "shared", label: "Time-shares" },
+];
+
+const create = action({
+  label: "New SKU",
+  title: "New SKU",
+  fields: (
+    <>
+      <NameField data-autofocus />
+      <Terms />
+      <div className="pair">
+        <NativeSelect name="kind" label="It sells" data={KINDS} />
+        <TextInput name="profile" label="Profile" description="As in 1g.10gb for MIG, or 1/4 for shares." />
+      </div>
+    </>
+  ),
+  run: (form) =>
+    api.post(
+      "admin/skus",
+      {},
+      {
+        ...termsIn(form),
+        name: form.text("name"),
+        slot_kind: form.text<"whole">("kind"),
+        slot_profile: form.text("profile"),
+      },
+    ),
+});
+
+const change = (of: Sku) =>
+  action({
+    label: "Change",
+    title: `Change ${of.name}`,
+    text: "What runs or is booked keeps its price.",
+    fields: <Terms of={of} />,
+    run: (form) => api.patch("admin/skus/{name}", { name: of.name }, termsIn(form)),
+  });
+
+function toggle({ name, enabled }: Sku) {
+  const run = () => api.patch("admin/skus/{name}", { name }, { enabled: !enabled });
+  return action(
+    enabled
+      ? {
+          label: "Stop selling",
+          title: `Stop selling ${name}?`,
+          text: "It leaves the marketplace. What runs on it goes on.",
+          run,
+        }
+      : { label: "Sell again", run },
+  );
+}
+
+export default function Skus() {
+  const { operator } = useWho();
+  return (
+    <Page
+      title="SKUs"
+      about="What the marketplace offers."
+      actions={operator && <ActionButton does={create} variant="filled" />}
+    >
+      <Section>
+        <List
+          path="admin/skus"
+          params={{}}
+          columns={{
+            Name: ({ name, description }) => (
+              <Noted note={description}>
+                <strong>{name}</strong>
+              </Noted>
+            ),
+            Status: (of) => (
+              <>
+                <Status of={of.enabled ? "enabled" : "disabled"} /> <Caveats of={of} />
+              </>
+            ),
+            GPUs: ({ gpu_counts, slot_profile }) => (
+              <Noted note={slot_profile}>{gpu_counts.join(", ")}</Noted>
+            ),
+            "With each": ({ cpu_millis, memory_mib }) =>
+              `${count(cpu_millis / 1000, "CPU")} · ${mebibytes(memory_mib)}`,
+            "On nodes": ({ node_labels }) => writePairs(node_labels, ", ") || "Any",
+            ">An hour": ({ hourly_price, currency }) => exactMoney(hourly_price, currency),
+          }}
+          actions={operator ? (of) => [of.name, change(of), toggle(of)] : undefined}
+          empty={["No SKUs", "Nobody can rent until there is one."]}
+        />
+      </Section>
+    </Page>
+  );
+}

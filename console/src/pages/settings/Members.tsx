@@ -1,0 +1,130 @@
+import { NativeSelect, TextInput } from "@mantine/core";
+import { api } from "../../api/client";
+import type { Schemas } from "../../api/types";
+import { words } from "../../format/text";
+import { type Role, ROLES } from "../../frame/who";
+import { action, ActionButton } from "../../parts/actions";
+import { choices } from "../../parts/fields";
+import { Section } from "../../parts/layout";
+import { List } from "../../parts/tables";
+import { Noted, ShownOnce, When } from "../../parts/values";
+
+type Member = Schemas["Member"];
+
+export function RoleField({ value = "member", roles = ROLES }: { value?: string; roles?: readonly Role[] }) {
+  const description =
+    "Viewers look. Members launch and spend. Admins also manage people and everyone's work.";
+  return (
+    <NativeSelect
+      name="role"
+      label="Role"
+      data={choices(roles)}
+      defaultValue={value}
+      description={description}
+    />
+  );
+}
+
+interface Props {
+  of: "projects" | "orgs" | "admin/orgs";
+  id: string;
+  manages: boolean;
+}
+
+export function Members({ of, id, manages }: Props) {
+  const path = `${of}/{id}/members/{user}` as const;
+  const add = action({
+    label: "Add a member",
+    title: "Add a member",
+    fields: (
+      <>
+        <TextInput name="user" label="Username" required autoComplete="off" data-autofocus />
+        <RoleField />
+      </>
+    ),
+    run: (form) => api.put(path, { id, user: form.text("user") }, { role: form.text<Role>("role") }),
+  });
+  const change = ({ user_id: user, username, role }: Member) =>
+    action({
+      label: "Change role",
+      title: `${username}'s role`,
+      fields: <RoleField value={role} />,
+      run: (form) => api.put(path, { id, user }, { role: form.text<Role>("role") }),
+    });
+  const remove = ({ user_id: user, username }: Member) =>
+    action({
+      label: "Remove",
+      danger: true,
+      title: `Remove ${username}?`,
+      text: "They lose the access that this role gave them, at once.",
+      run: () => api.delete(path, { id, user }),
+    });
+  const own = (member: Member) => (of === "projects") === !!member.project_id;
+  return (
+    <Section
+      title={of === "projects" ? "Members" : "Members of the org"}
+      actions={manages && <ActionButton does={add} />}
+    >
+      <List
+        path={`${of}/{id}/members`}
+        params={{ id }}
+        columns={{
+          Username: ({ username }) => username,
+          Role: (member) => (
+            <Noted note={member.from_groups ? "From single sign-on groups" : !own(member) && "From the org"}>
+              {words(member.role)}
+            </Noted>
+          ),
+        }}
+        actions={(member) => [
+          member.username,
+          ...(manages && own(member) ? [change(member), remove(member)] : []),
+        ]}
+        empty={["No members of its own", of === "projects" && "The org's members have their role here too."]}
+      />
+    </Section>
+  );
+}
+
+export function Invitations({ of, id }: { of: "projects" | "orgs"; id: string }) {
+  const invite = action({
+    label: "Invite by link",
+    title: "Invite by link",
+    fields: (
+      <>
+        <TextInput name="note" label="Whom it is for" autoComplete="off" data-autofocus />
+        <RoleField />
+      </>
+    ),
+    run: (form) =>
+      api.post(`${of}/{id}/invitations`, { id }, { note: form.text("note"), role: form.text<Role>("role") }),
+    show: ({ token }) => (
+      <ShownOnce label="The invitation" text={`${location.origin}/invite#token=${token}`}>
+        It works once, within a week, for someone who can sign in.
+      </ShownOnce>
+    ),
+  });
+  const withdraw = (invitation_id: string) =>
+    action({
+      label: "Withdraw",
+      danger: true,
+      title: "Withdraw this invitation?",
+      text: "Its link stops working.",
+      run: () => api.delete(`${of}/{id}/invitations/{invitation_id}`, { id, invitation_id }),
+    });
+  return (
+    <Section title="Invitations" actions={<ActionButton does={invite} />}>
+      <List
+        path={`${of}/{id}/invitations`}
+        params={{ id }}
+        columns={{
+          For: ({ note }) => note || "–",
+          Role: ({ role }) => words(role),
+          Expires: ({ expires_at }) => <When at={expires_at} />,
+        }}
+        actions={(each) => [each.note || "invitation", withdraw(each.id)]}
+        empty={["No open invitations"]}
+      />
+    </Section>
+  );
+}
