@@ -4,6 +4,14 @@ const server = { target: "http://127.0.0.1:8470", ws: true };
 
 export default defineConfig({
   html: { cspNonce: "__NONCE__" },
-  build: { outDir: "../src/gpuaas/server/console/built", emptyOutDir: true, assetsInlineLimit: 0 },
+  build: {
+    outDir: "../src/gpuaas/server/console/built",
+    emptyOutDir: true,
+    assetsInlineLimit: 0,
+    // The first browsers that have `light-dark()`.
+    cssTarget: ["chrome123", "firefox120", "safari17.5"],
+    chunkSizeWarningLimit: 700,
+    rolldownOptions: { checks: { moduleLevelDirective: false } },
+  },
   server: { proxy: { "/api": server, "/ws": server } },
 });

@@ -1,27 +1,21 @@
 """Real JupyterLab in a sandbox, in real Chromium."""
 
 import importlib.util
-import shutil
 import sys
 import sysconfig
 from contextlib import suppress
 
 import pytest
 
-from tests.rigs.components import require, require_programs
+from tests.rigs.browser import chromium
+from tests.rigs.components import require
 from tests.rigs.processes import until
 
 
 @pytest.fixture
 def browser():
-    require_programs("chromium")
-    require(importlib.util.find_spec("playwright"), "playwright is not installed. Run `make test`.")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        # It can reach nothing but loopback.
-        offline = "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND"
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline])
+    with chromium() as browser:
+        yield browser
 
 
 def start_jupyterlab(cloud, user):

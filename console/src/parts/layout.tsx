@@ -84,7 +84,7 @@ export function Facts({ facts }: { facts: Record<string, ReactNode> }) {
   return (
     <dl className="facts">
       {Object.entries(facts)
-        .filter(([, value]) => value || value === 0)
+        .filter(([, value]) => !!value || value === 0)
         .map(([name, value]) => (
           <Fragment key={name}>
             <dt>{name}</dt>

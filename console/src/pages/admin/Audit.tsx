@@ -23,7 +23,7 @@ export default function Audit() {
     action: useFilter("action")[0],
     actor: useFilter("actor")[0],
     target_id: useFilter("target")[0],
-    outcome: useFilter("outcome")[0],
+    outcome: useFilter("outcome")[0] as "done" | "refused",
     ...useDates(),
   };
   const save = action({

@@ -28,16 +28,13 @@ function tally(nodes: Node[]): [state: string, slots: number][] {
 const Tile = memo(function Tile({ node }: { node: Node }) {
   const slots = tally([node]).map(([state, many]) => `${many} ${words(state).toLowerCase()}`);
   return (
-    <Link
-      to={`/admin/nodes/${node.id}`}
-      className="tile"
-      aria-label={[node.name, node.status, ...slots].join(", ")}
-    >
+    <Link to={`/admin/nodes/${node.id}`} className="tile">
       <span>
         <b>{node.name}</b>
         {node.status !== "active" && <Status of={node.status} />}
       </span>
-      <span className="slots">
+      <span className="unseen">{slots.join(", ")}</span>
+      <span className="slots" aria-hidden={node.slots.length > 0}>
         {node.slots.map((slot) => (
           <i
             key={slot.unit_id}

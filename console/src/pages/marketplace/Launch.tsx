@@ -64,8 +64,13 @@ function Extras({ request }: { request: Request }) {
   );
 }
 
+const hopeless = (quote?: Schemas["Quote"]) => quote?.reason_code === "sku_unavailable";
+
 function Estimate({ quote }: { quote: Schemas["Quote"] }) {
+  if (hopeless(quote)) return <Notice tone="warn">{quote.reason}</Notice>;
   const later = quote.expected_start ? `About ${moment(quote.expected_start)}` : "Not known yet";
+  const ahead = !!(quote.blocked_by?.booked ?? quote.blocked_by?.maintenance);
+  const why = `${obstacles(quote.blocked_by) || quote.reason}${ahead ? ". A shorter time may fit in sooner." : ""}`;
   return (
     <Facts
       facts={{
@@ -73,11 +78,8 @@ function Estimate({ quote }: { quote: Schemas["Quote"] }) {
         Cost: quote.price
           ? `At most ${money(quote.price, quote.currency)}`
           : "By the second, until you release it",
-        "Expected start": quote.available ? (
-          "Now"
-        ) : (
-          <Noted note={obstacles(quote.blocked_by) || quote.reason}>{later}</Noted>
-        ),
+        "Expected start": quote.available ? "Now" : <Noted note={why}>{later}</Noted>,
+        "Must end by": quote.ends_at && moment(quote.ends_at),
       }}
     />
   );
@@ -92,7 +94,7 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
   const near_volumes = volumes.map(({ volume }) => volume);
   const quote = useQuote(booking ? null : { sku: sku.name, gpus, duration, preemptible, near_volumes });
   // What the quote says has to wait joins the queue. What it promised at once is refused rather than left waiting.
-  const queue = quote.data?.available === false && quote.data.reason_code === "sku_unavailable";
+  const queue = quote.data?.available === false;
   const whole = (request: Request): Request => ({
     ...request,
     sku: sku.name,
@@ -123,6 +125,7 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
           <NativeSelect name="gpus" label="Size" data={counts} defaultValue={gpus ?? undefined} />
         )}
         <SpanField
+          data-autofocus
           name="duration"
           label="For"
           hours={[0.5, 1, 2, 4, 8, 12, 24, 72, 168]}
@@ -140,7 +143,7 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
       )}
       <Copyable label="The same on the command line" text={equalCommand(whole(typed), program)} />
       <Problem error={launch.error} />
-      <Submit of={launch} disabled={quote.isLoading} data-autofocus>
+      <Submit of={launch} disabled={quote.isLoading || hopeless(quote.data)}>
         {queue ? "Join the queue" : "Launch now"}
       </Submit>
     </form>

@@ -63,7 +63,7 @@ export function Members({ of, id, manages }: Props) {
   return (
     <Section
       title={of === "projects" ? "Members" : "Members of the org"}
-      actions={manages && <ActionButton does={add} />}
+      actions={manages && of === "admin/orgs" && <ActionButton does={add} />}
     >
       <List
         path={`${of}/{id}/members`}
