@@ -6760,8 +6760,12 @@ export interface components {
             status: string;
             /** Project Id */
             project_id: string;
+            /** Project Name */
+            project_name: string;
             /** Created By */
             created_by: string;
+            /** Created By Name */
+            created_by_name: string;
             /** Sku */
             sku: string;
             /** Gpus */

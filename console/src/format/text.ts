@@ -1,6 +1,7 @@
 /** `release_failed` as `Release failed`. */
 export function words(code: string): string {
-  return code.charAt(0).toUpperCase() + code.slice(1).replaceAll("_", " ");
+  const text = code.replaceAll("_", " ").replace(/\b(cpu|gpu|mig|sku|ok)\b/g, (word) => word.toUpperCase());
+  return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
 /** Words as a POSIX shell would read them back. */

@@ -6,7 +6,7 @@ const OBSTACLES: Record<string, string> = {
   cpus_busy: "CPUs in use",
   memory_busy: "Memory in use",
   disk_busy: "Disk in use",
-  booked: "Booked by others",
+  booked: "Booked ahead",
   maintenance: "Maintenance ahead",
   queued_ahead: "Others wait ahead",
   node_offline: "Offline",

@@ -15,8 +15,8 @@ interface TableProps<T> {
 }
 
 function keyOf(row: unknown, place: number): string | number {
-  const { id, path, key, user_id } = row as Record<string, string | undefined>;
-  return id ?? path ?? key ?? user_id ?? place;
+  const { id, path, key } = row as Record<string, string | undefined>;
+  return id ?? path ?? key ?? place;
 }
 
 /** At phone width each row becomes a card. */

@@ -29,10 +29,22 @@ export function Status({ of }: { of: string }) {
 }
 
 /** What is not a real, separate GPU always says so. */
-export function Caveats({ of }: { of: { simulated: boolean; fake_gpus: boolean; isolated?: boolean } }) {
+export function Caveats({
+  of,
+}: {
+  of: {
+    simulated: boolean;
+    fake_gpus: boolean;
+    isolated?: boolean;
+    gpus?: number;
+    total_gpus?: number;
+    gpu_counts?: number[];
+  };
+}) {
+  const gpus = of.gpus ?? of.total_gpus ?? (of.gpu_counts && Math.max(...of.gpu_counts));
   return (
     <>
-      {of.simulated ? <Tag>Simulated</Tag> : of.fake_gpus && <Tag>Pretend GPUs</Tag>}
+      {of.simulated ? <Tag>Simulated</Tag> : of.fake_gpus && gpus !== 0 && <Tag>Pretend GPUs</Tag>}
       {of.isolated === false && <Tag tone="warn">Shared, not isolated</Tag>}
     </>
   );

@@ -34,7 +34,9 @@ class Reservation:
     name: str
     status: str
     project_id: str
+    project_name: str
     created_by: str
+    created_by_name: str
     sku: str
     gpus: int
     nodes: int

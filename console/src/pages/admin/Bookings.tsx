@@ -32,7 +32,7 @@ const plan = action({
       <Checkbox
         name="force"
         label="Even if work or bookings are in the way"
-        description="They are moved or cut short."
+        description="Work is given an end, and bookings are cut short or refunded."
       />
     </>
   ),

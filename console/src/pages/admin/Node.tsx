@@ -28,42 +28,26 @@ function About({ of }: { of: Schemas["NodeDetail"] }) {
           {warning}
         </Notice>
       ))}
-      <div className="columns">
-        <Section title="Machine">
-          <Facts
-            facts={{
-              Region: of.region,
-              Hardware:
-                of.cpus > 0 &&
-                `${count(of.cpus, "CPU")}, ${mebibytes(of.memory_mib)} RAM, ${mebibytes(of.disk_mib)} disk`,
-              Labels: writePairs(of.labels, ", "),
-              "Longest work": !!of.max_duration && span(of.max_duration),
-              "Kept for": [
-                of.bookings_only && "bookings",
-                of.org_ids.length && count(of.org_ids.length, "org"),
-              ]
-                .filter(Boolean)
-                .join(", "),
-              Agent: of.agent_version,
-              "Last seen": <When at={of.last_seen_at} otherwise="Never" />,
-              "Certificate until": <When at={of.certificate_expires_at} />,
-              Id: <code>{of.id}</code>,
-            }}
-          />
-        </Section>
-        <Section title="Isolation">
-          <Table
-            rows={of.fences}
-            columns={{
-              Fence: ({ name, detail }) => <Noted note={detail}>{words(name)}</Noted>,
-              ">State": ({ enforced }) => (
-                <Tag tone={enforced ? "good" : "warn"}>{enforced ? "Enforced" : "Missing"}</Tag>
-              ),
-            }}
-            empty={["It has reported no fences"]}
-          />
-        </Section>
-      </div>
+
+      <Section title="Machine">
+        <Facts
+          facts={{
+            Region: of.region,
+            Hardware:
+              of.cpus > 0 &&
+              `${count(of.cpus, "CPU")}, ${mebibytes(of.memory_mib)} RAM, ${mebibytes(of.disk_mib)} disk`,
+            Labels: writePairs(of.labels, ", "),
+            "Longest work": !!of.max_duration && span(of.max_duration),
+            "Kept for": [of.bookings_only && "bookings", of.org_ids.length && count(of.org_ids.length, "org")]
+              .filter(Boolean)
+              .join(", "),
+            Agent: of.agent_version,
+            "Last seen": <When at={of.last_seen_at} otherwise="Never" />,
+            "Certificate until": <When at={of.certificate_expires_at} />,
+            Id: <code>{of.id}</code>,
+          }}
+        />
+      </Section>
       <Section title="Slots">
         <Table
           rows={of.slots}
@@ -74,7 +58,7 @@ function About({ of }: { of: Schemas["NodeDetail"] }) {
                 <Status of={status} />
               </Noted>
             ),
-            Kind: ({ kind, profile }) => `${kind === "mig" ? "MIG" : words(kind)} ${profile ?? ""}`,
+            Kind: ({ kind, profile }) => `${words(kind)} ${profile ?? ""}`,
             ">Memory": ({ memory_mib }) => (memory_mib ? mebibytes(memory_mib) : "–"),
             ">NUMA": ({ numa_node }) => numa_node ?? "–",
           }}
@@ -88,6 +72,18 @@ function About({ of }: { of: Schemas["NodeDetail"] }) {
           columns={columns("/admin/allocations")}
           actions={(each) => [each.name, forceRelease(each)]}
           empty={["Nothing runs here"]}
+        />
+      </Section>
+      <Section title="Isolation">
+        <Table
+          rows={of.fences}
+          columns={{
+            Fence: ({ name, detail }) => <Noted note={detail}>{words(name)}</Noted>,
+            ">State": ({ enforced }) => (
+              <Tag tone={enforced ? "good" : "warn"}>{enforced ? "Enforced" : "Missing"}</Tag>
+            ),
+          }}
+          empty={["It has reported no fences"]}
         />
       </Section>
     </>

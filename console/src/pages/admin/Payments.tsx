@@ -22,7 +22,11 @@ export default function Payments() {
   const [status] = useFilter("status");
   return (
     <Page title="Payments">
-      <Section title="Revenue" actions={<ActionButton does={exportUsage} />}>
+      <Section
+        title="Revenue"
+        about="As in the ledger. What runs is added when it stops, and at each midnight UTC."
+        actions={<ActionButton does={exportUsage} />}
+      >
         <List
           path="admin/billing/revenue"
           params={{}}

@@ -14,11 +14,13 @@ import { Noted, Tag } from "../../parts/values";
 
 type Policy = Schemas["Policy"];
 
-const written = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value));
+const written = (value: unknown) =>
+  typeof value === "string" ? value : value === null ? "none" : JSON.stringify(value);
 
 /** As the CLI reads it: JSON, or else text. Decimals and words are text, as their defaults are. */
 function valueIn(form: Form, { default: usual }: Policy): unknown {
   const text = form.text("value");
+  if (text.toLowerCase() === "none") return null;
   try {
     return typeof usual === "string" ? text : JSON.parse(text);
   } catch {

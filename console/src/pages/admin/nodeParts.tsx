@@ -82,7 +82,7 @@ export function upkeep({ id, name, status }: Node): Offered[] {
       action({
         label: "Drain",
         title: `Drain ${name}?`,
-        text: "It takes no new work. What runs there goes on.",
+        text: "It takes no new work. What runs there goes on, and bookings that have not started are moved.",
         run: () => api.post("admin/nodes/{id}/drain", { id }),
         done: `${name} is draining.`,
       }),
@@ -141,7 +141,7 @@ export function changes(of: Node): Offered[] {
       label: "Revoke",
       danger: true,
       title: `Revoke ${name}'s certificate?`,
-      text: "Its agent is cut off until it joins again.",
+      text: "Its agent is cut off until it joins again. Nothing can then stop its workloads, so release them first.",
       run: () => api.post("admin/nodes/{id}/revoke", { id }),
     }),
     action({
@@ -153,7 +153,7 @@ export function changes(of: Node): Offered[] {
         <Checkbox
           name="force"
           label="Even if it is in use"
-          description="For a machine that will never come back. Its work and its volumes are lost."
+          description="For a machine that will never come back. Its volumes are lost, and its bookings are moved or refunded."
         />
       ),
       run: (form) => api.delete("admin/nodes/{id}", { id, force: form.checked("force") }),

@@ -16,7 +16,7 @@ export function Ssh({ of }: Of) {
   return (
     <Section title="SSH" about="With the gpuaas command, once you have signed in.">
       <Copyable label="Connect" text={line("ssh", of.name)} />
-      <p className="quiet">For plain ssh, scp, rsync and VS Code, run the first line once.</p>
+      <p className="quiet">For plain ssh, scp, rsync and VS Code, set it up once:</p>
       <Copyable label="Set up ssh" text={line("ssh-config")} />
       <Copyable label="Connect with ssh" text={commandLine(["ssh", `${of.name}.gpuaas`])} />
     </Section>

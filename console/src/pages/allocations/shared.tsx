@@ -60,7 +60,11 @@ export function columns(base: string) {
         <Link to={`${base}/${of.id}`}>{of.name}</Link>
       </Noted>
     ),
-    Status: (of: Allocation) => <Status of={of.status} />,
+    Status: (of: Allocation) => (
+      <Noted note={!!of.exit_code && `Exit code ${of.exit_code}`}>
+        <Status of={of.status} />
+      </Noted>
+    ),
     Size: (of: Allocation) => <Noted note={of.node_name}>{size(of)}</Noted>,
     Created: (of: Allocation) => <When at={of.created_at} />,
     ">Ran for": (of: Allocation) => <Ran of={of} />,

@@ -1,7 +1,7 @@
 import { useAll, useGet } from "../../api/queries";
 import { funds, money, number } from "../../format/amounts";
 import { words } from "../../format/text";
-import { HOUR_MS, moment } from "../../format/time";
+import { HOUR_MS, span } from "../../format/time";
 import { Chart } from "../../parts/Chart";
 import { useNow } from "../../parts/clock";
 import { ChoiceFilter, useFilter } from "../../parts/filters";
@@ -14,6 +14,9 @@ const DAY_MS = 24 * HOUR_MS;
 const dayName = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 
 function Figures() {
+  const now = useNow(10);
+  const lasts = (until: string) =>
+    Date.parse(until) - now > 365 * DAY_MS ? "Over a year" : span((Date.parse(until) - now) / 1000);
   const balance = useGet("billing/balance", {}, { every: 10 });
   const forecast = useGet("billing/forecast", {}, { every: 10 });
   const terms = useGet("billing/terms", {}).data;
@@ -30,7 +33,7 @@ function Figures() {
               <Figure label="Available" note={limit}>
                 {funds(available, currency)}
               </Figure>
-              <Figure label="Held" note="For bookings and timed work">
+              <Figure label="Held" note="For bookings">
                 {money(held, currency)}
               </Figure>
               <Figure
@@ -40,10 +43,12 @@ function Figures() {
                 {money(hourly_cost, currency)}
               </Figure>
               <Figure
-                label="Lasts until"
-                note={runs_out_at_average && `At your usual rate, ${moment(runs_out_at_average)}`}
+                label="It lasts for"
+                note={
+                  runs_out_at_average && `At your usual rate: ${lasts(runs_out_at_average).toLowerCase()}`
+                }
               >
-                {runs_out_at ? moment(runs_out_at) : "No end in sight"}
+                {runs_out_at ? lasts(runs_out_at) : "No end in sight"}
               </Figure>
             </div>
           )}
@@ -105,7 +110,7 @@ function Spending() {
                   <Table
                     rows={groups.toSorted((one, other) => Number(other.cost) - Number(one.cost))}
                     columns={{
-                      [by === "sku" ? "SKU" : words(by)]: ({ group }) => group[by] ?? "–",
+                      [words(by)]: ({ group }) => group[by] ?? "–",
                       ">Hours": ({ hours }) => number(hours, 2),
                       ">Cost": ({ cost }) => money(cost, currency),
                     }}

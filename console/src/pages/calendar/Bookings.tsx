@@ -20,7 +20,11 @@ export const toCome = ({ occurrences }: Booking) =>
   occurrences.filter(({ status }) => UPCOMING.includes(status));
 
 export const bookingColumns = {
-  Name: ({ name }: Booking) => <strong>{name}</strong>,
+  Name: (of: Booking) => (
+    <Noted note={`${of.created_by_name} in ${of.project_name}`}>
+      <strong>{of.name}</strong>
+    </Noted>
+  ),
   Status: (of: Booking) => (
     <Noted note={(toCome(of)[0] ?? of.occurrences.at(-1))?.reason}>
       <Status of={of.status} />

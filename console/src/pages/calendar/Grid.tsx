@@ -64,7 +64,7 @@ export function Grid({ hours, total, booked, choose }: Props) {
         data-place={place}
         data-mine={mine}
         data-tone={hour.free === null ? undefined : hour.free ? "good" : "bad"}
-        style={{ "--share": `${hour.free ? 35 + (65 * hour.free) / total : 100}%` } as CSSProperties}
+        style={{ "--share": `${hour.free ? 15 + (85 * hour.free) / total : 100}%` } as CSSProperties}
         tabIndex={place === at ? 0 : -1}
         aria-selected={anchor !== null && low <= place && place <= high}
         aria-disabled={hour.free === null}

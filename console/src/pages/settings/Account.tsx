@@ -233,7 +233,7 @@ function Tokens() {
   return (
     <Section
       title="Tokens"
-      about="They act as you. Give one to a script in GPUAAS_TOKEN."
+      about="They act as you. Give one to a script in GPUAAS_TOKEN. Your sign-ins are listed too."
       actions={<ActionButton does={newToken} />}
     >
       <List

@@ -63,6 +63,11 @@ export function Members({ of, id, manages }: Props) {
   return (
     <Section
       title={of === "projects" ? "Members" : "Members of the org"}
+      about={
+        of === "projects"
+          ? "Besides these, the org's members have their role here too."
+          : "Their roles hold in all its projects."
+      }
       actions={manages && of === "admin/orgs" && <ActionButton does={add} />}
     >
       <List
@@ -71,16 +76,18 @@ export function Members({ of, id, manages }: Props) {
         columns={{
           Username: ({ username }) => username,
           Role: (member) => (
-            <Noted note={member.from_groups ? "From single sign-on groups" : !own(member) && "From the org"}>
+            <Noted
+              note={member.from_groups ? "From single sign-on groups" : !own(member) && "Only in a project"}
+            >
               {words(member.role)}
             </Noted>
           ),
         }}
         actions={(member) => [
           member.username,
-          ...(manages && own(member) ? [change(member), remove(member)] : []),
+          ...(manages ? [own(member) && change(member), remove(member)] : []),
         ]}
-        empty={["No members of its own", of === "projects" && "The org's members have their role here too."]}
+        empty={["No members of its own"]}
       />
     </Section>
   );

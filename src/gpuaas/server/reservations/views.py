@@ -15,7 +15,9 @@ from gpuaas.wire.money import from_micros
 from gpuaas.wire.resources import Page
 
 _RESERVATIONS = """
-    SELECT * FROM reservations r, LATERAL (
+    SELECT *, (SELECT name FROM projects WHERE id = r.project_id) AS project_name,
+        (SELECT name FROM principal_names WHERE id = r.principal_id) AS created_by_name
+    FROM reservations r, LATERAL (
         SELECT status FROM occurrences WHERE reservation_id = r.id
         ORDER BY array_position('{active,confirmed,pending,ended,cancelled}', status) LIMIT 1) s"""
 
@@ -70,7 +72,9 @@ def _present(db: Reader, row: Row, found: dict[str, list[Row]]) -> Reservation:
     current = next((each for each in rows if each["status"] not in FINAL), rows[-1])
     return Reservation(
         **{name: row[name] for name in ("id", "name", "status", "project_id", "sku", "nodes", "created_at")},
+        project_name=row["project_name"],
         created_by=row["principal_id"],
+        created_by_name=row["created_by_name"],
         gpus=row["gpus"] * row["nodes"],
         start=current["starts_at"],
         end=current["ends_at"],
