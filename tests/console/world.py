@@ -19,10 +19,15 @@ class Api:
 
     def __init__(self, url, token, project=None):
         self.url, self.project = url, project
-        self.http = httpx.Client(base_url=f"{url}/api/v1/", headers={"authorization": f"Bearer {token}"}, timeout=60)
+        self.http = httpx.Client(
+            base_url=f"{url}/api/v1/", headers={"authorization": f"Bearer {token}"}, timeout=60
+        )
 
     def call(self, method, path, **options):
-        headers = {"idempotency-key": secrets.token_hex(), **({"x-project-id": self.project} if self.project else {})}
+        headers = {
+            "idempotency-key": secrets.token_hex(),
+            **({"x-project-id": self.project} if self.project else {}),
+        }
         response = self.http.request(method, path, headers=headers, **options)
         assert response.is_success, response.text
         body = response.json() if response.content else {}
@@ -54,14 +59,16 @@ def in_hours(hours):
 
 
 def fill(admin, text=""):
-    """`text` is added wherever a user may write freely. Returns the addresses of the pages that have an id."""
+    """`text` is added wherever a user may write freely. Returns an id for each kind of page that needs one."""
     lead, guest = admin.new_user("lab-lead", email="lab-lead@example.org"), admin.new_user("student", "400")
     org = lead.post("orgs", name="vision-lab")
     project = next(each for each in lead.get("projects") if each["org_id"] == org["id"])
     lead.project = project["id"]
     lead.call("PATCH", "users/me", json={"default_project": project["id"]})
     admin.post(f"admin/orgs/{org['id']}/balance", amount="5000", reason=f"Invoice 2041{text}")
-    admin.post(f"admin/orgs/{org['id']}/grants", amount="250", reason=f"Spring term{text}", expires_at=in_hours(900))
+    admin.post(
+        f"admin/orgs/{org['id']}/grants", amount="250", reason=f"Spring term{text}", expires_at=in_hours(900)
+    )
     admin.put(f"admin/projects/{project['id']}/members/student", role="member")
     lead.post(f"projects/{project['id']}/invitations", note=f"The new postdoc{text}")
     lead.post("budgets", amount="4000")
@@ -72,10 +79,30 @@ def fill(admin, text=""):
     for path in ("datasets/train.parquet", "checkpoints/epoch-3.pt", f"notes{text.replace('/', '')}.md"):
         lead.call("PUT", "storage/upload", params={"path": path}, content=b"x" * 4000 * len(path))
     volume = lead.post("volumes", name="imagenet", size_gib=200)
-    lead.call("PUT", f"volumes/{volume['id']}/files", params={"path": "labels.csv", "node": "local"}, content=b"id\n")
-    admin.post("admin/skus", name="cpu-small", gpu_counts=[0], hourly_price="0.05", description=f"For data preparation{text}", node_labels={"pool": "local"}, cpu_millis=100, memory_mib=256)  # fmt: skip
+    lead.call(
+        "PUT",
+        f"volumes/{volume['id']}/files",
+        params={"path": "labels.csv", "node": "local"},
+        content=b"id\n",
+    )
+    admin.post(
+        "admin/skus",
+        name="cpu-small",
+        gpu_counts=[0],
+        hourly_price="0.05",
+        description=f"For data preparation{text}",
+        node_labels={"pool": "local"},
+        cpu_millis=100,
+        memory_mib=256,
+    )
 
-    job = lead.launch(name="finetune", sku="local", gpus=1, duration=7200, command=["sh", "-c", f"echo '{text}'; {TRAINING}"])
+    job = lead.launch(
+        name="finetune",
+        sku="local",
+        gpus=1,
+        duration=7200,
+        command=["sh", "-c", f"echo '{text}'; {TRAINING}"],
+    )
     lead.launch(name="eval", sku="local", gpus=1, command=["sh", "-c", "exit 3"])
     lead.launch(name="pretrain", sku="sim-h200", gpus=8, duration=8 * 3600)
     guest.launch(name="sweep", sku="sim-h200", gpus=2, duration=3 * 3600)
@@ -87,11 +114,12 @@ def fill(admin, text=""):
     nodes = {node["name"]: node["id"] for node in admin.get("admin/nodes")}
     admin.post(f"admin/nodes/{nodes['sim-0003']}/drain")
     admin.post("admin/nodes", name="rack2-gpu07")
-    admin.post("admin/maintenance-windows", node="sim-0003", start=in_hours(3), end=in_hours(7), reason=f"Firmware{text}")
+    admin.post(
+        "admin/maintenance-windows",
+        node="sim-0003",
+        start=in_hours(3),
+        end=in_hours(7),
+        reason=f"Firmware{text}",
+    )
     admin.put("admin/policies/quota.gpus_per_org", value=64, org_id=org["id"])
-    return {
-        "allocation": f"/allocations/{job['id']}",
-        "volume": f"/volumes/{volume['id']}",
-        "node": f"/admin/nodes/{nodes['local']}",
-        "org": f"/admin/orgs/{org['id']}",
-    }
+    return {"allocations": job["id"], "volumes": volume["id"], "nodes": nodes["local"], "orgs": org["id"]}

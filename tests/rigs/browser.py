@@ -17,11 +17,18 @@ def chromium():
     require(importlib.util.find_spec("playwright"), "playwright is not installed. Run `make test`.")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=25_000)
     with sync_playwright() as playwright:
         # It can reach nothing but loopback.
         offline = "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline])
+
+
+def expect(locator):
+    """Playwright's, which a machine without it can import too."""
+    from playwright.sync_api import expect
+
+    return expect(locator)
 
 
 class Visitor:
@@ -42,6 +49,14 @@ class Visitor:
         self.page.get_by_label("Password").fill(password)
         self.click("Sign in")
         self.page.get_by_role("banner").wait_for()
+
+    def open(self, address):
+        """As the Back button would, so without loading the console again."""
+        self.page.evaluate(
+            "to => { history.pushState(null, '', to); dispatchEvent(new PopStateEvent('popstate')) }", address
+        )
+        self.page.evaluate("() => new Promise(requestAnimationFrame)")
+        self.settled()
 
     def click(self, name, role="button", within=None):
         (within or self.page).get_by_role(role, name=name, exact=True).click()
@@ -80,7 +95,9 @@ class Visitor:
         self.settled()
         if not self.page.evaluate("() => 'axe' in window"):
             self.page.evaluate(AXE.read_text())
-        found = self.page.evaluate("async () => (await axe.run({resultTypes: ['violations'], preload: false})).violations")
+        found = self.page.evaluate(
+            "async () => (await axe.run({resultTypes: ['violations'], preload: false})).violations"
+        )
         serious = [
             f"{self.page.url}: {each['id']}: {node['html'][:150]} {node['failureSummary']}"
             for each in found

@@ -36,12 +36,12 @@ export function Caveats({
     simulated: boolean;
     fake_gpus: boolean;
     isolated?: boolean;
-    gpus?: number;
+    gpus?: unknown;
     total_gpus?: number;
     gpu_counts?: number[];
   };
 }) {
-  const gpus = of.gpus ?? of.total_gpus ?? (of.gpu_counts && Math.max(...of.gpu_counts));
+  const gpus = of.total_gpus ?? of.gpus ?? (of.gpu_counts && Math.max(...of.gpu_counts));
   return (
     <>
       {of.simulated ? <Tag>Simulated</Tag> : of.fake_gpus && gpus !== 0 && <Tag>Pretend GPUs</Tag>}
