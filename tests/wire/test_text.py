@@ -37,6 +37,7 @@ logs.configure()
 log, secret = structlog.get_logger(), "hunter2" * 4
 log.info("named", password=secret, nested={"join_token": secret, "items": [{"env": {"A": secret}}]}, kept="plain")
 log.info("shaped", url=f"postgresql://me:{secret}@db/x?password={secret}", header=f"Bearer {secret}")
+log.info("ours", text=" ".join(f"gpu{kind}_{secret}" for kind in "trjiecbxl"))
 logging.getLogger("library").warning("-----BEGIN PRIVATE KEY-----\\n%s", secret)
 try:
     raise ValueError(f"gput_{secret}")
@@ -47,5 +48,5 @@ except ValueError:
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stderr
     lines = [json.loads(line) for line in written.splitlines()]
-    assert (len(lines), lines[0]["kept"], "ValueError" in lines[3]["exception"]) == (4, "plain", True)
+    assert (len(lines), lines[0]["kept"], "ValueError" in lines[4]["exception"]) == (5, "plain", True)
     assert "hunter2" not in written

@@ -10,9 +10,11 @@ from typing import Any
 
 import structlog
 
+from gpuaas.wire.token_kinds import START_PATTERN
+
 _SECRET_KEY = re.compile(r"password|secret|token$|authorization|cookie|private|^env$", re.IGNORECASE)
 _SECRET_TEXT = re.compile(
-    r"\bgpu[tjrie]_[\w-]{20,}"  # our API, join, refresh, invitation and entry tokens
+    rf"{START_PATTERN}[\w-]{{20,}}"
     r"|\b[sr]k_(?:live|test)_\w+"
     r"|\bwhsec_[\w+/=]{20,}"
     r"|(?<=bearer )[\w.~+/=-]{16,}"

@@ -11,6 +11,7 @@ from websockets import ConnectionClosed, InvalidStatus
 from websockets.asyncio.client import connect
 
 from gpuaas.server.access.proxy import front
+from tests.rigs.browser import Browser
 from tests.rigs.cloud import until
 from tests.rigs.components import require
 from tests.server.access.screen import terminal
@@ -159,6 +160,13 @@ async def test_our_cookies_and_tokens_never_reach_the_app_and_its_own_do(cloud, 
         told = reply.json()["headers"]
         assert (told["cookie"], told["x-forwarded-for"]) == ("a=1; b=2", "127.0.0.1")
         assert alice.token not in reply.text and "x-project-id" not in told
+    link = (await alice.post("auth/sign-in-links"))["path"]
+    browser = await Browser(cloud).follow(link)
+    reply = await site.send("/", headers=browser.headers | bearer(alice) | {"X-Next": link})
+    assert not {"cookie", "x-csrf-token", "x-next"} & set(reply.json()["headers"])
+    assert await site.status("/", headers=browser.headers) == 401
+    told = (await site.send("/", headers=bearer(alice) | {"X-CSRF-Token": "the app's own"})).json()
+    assert told["headers"]["x-csrf-token"] == "the app's own"
     theirs = {"X-Gpuaas-Token": alice.token, "Authorization": "Bearer sk-the-apps-own"}
     assert (await site.send("/", headers=theirs)).json()["headers"]["authorization"] == theirs[
         "Authorization"
@@ -169,6 +177,7 @@ async def test_our_cookies_and_tokens_never_reach_the_app_and_its_own_do(cloud, 
     wanted = [
         ("Set-Cookie", "a=1; Domain=.localhost; Path=/"),
         ("Set-Cookie", "gpuaas_app=forged"),
+        ("Set-Cookie", "gpuaas_console=forged"),
         ("Set-Cookie", "b=2"),
         ("Location", "http://localhost:8000/lab"),
     ]

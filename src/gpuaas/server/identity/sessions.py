@@ -37,7 +37,7 @@ async def start_in_browser(
     tx: Transaction, user_id: str, *, through_provider: bool, provider_token: str | None
 ) -> str:
     """One token in two halves, which is its own refresh token."""
-    token = f"{tokens.new_secret('gpub')}.{tokens.new_secret('gpuc')}"
+    token = f"{tokens.new_secret('gpub')}.{tokens.new_secret('gpux')}"
     await prolong(tx, await _insert(tx, user_id, "console", token, through_provider, provider_token), token)
     return token
 

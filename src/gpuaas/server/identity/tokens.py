@@ -15,9 +15,11 @@ from gpuaas.server.kit.errors import NotFound, Unauthenticated
 from gpuaas.server.kit.ids import id_or_none, new_id
 from gpuaas.server.kit.paging import PageRequest
 from gpuaas.wire.resources import NewToken, Page, Token
+from gpuaas.wire.token_kinds import PREFIXES
 
 
 def new_secret(prefix: str) -> str:
+    assert prefix in PREFIXES, "logs and the app proxy would let it through"
     return f"{prefix}_{secrets.token_urlsafe(32)}"
 
 

@@ -8,10 +8,11 @@ from starlette.types import Scope
 
 from gpuaas.server.access.proxy.address import Address
 from gpuaas.server.kit.routing import address_of
+from gpuaas.wire.token_kinds import START_PATTERN
 
 TOKEN_HEADER = "x-gpuaas-token"
 Pairs = list[tuple[str, str]]
-_OUR_TOKEN = re.compile(r"\bgpu[tre]_[\w-]{43}")
+_OUR_TOKEN = re.compile(rf"{START_PATTERN}[\w-]{{43}}")
 _OUR_COOKIE = re.compile(r"\s*(__Host-|__Secure-)?gpuaas", re.IGNORECASE)
 _OF_ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect"}
 _HANDSHAKE = ("proxy-", "sec-websocket-")
