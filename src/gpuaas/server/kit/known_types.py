@@ -15,7 +15,7 @@ _answers: dict[frozenset[int], list[asyncpg.Record]] = {}
 _NOTHING_DISPLACED = SimpleNamespace(name="remembered")
 
 
-class RememberingConnection(asyncpg.Connection):  # type: ignore[type-arg]
+class RememberingConnection(asyncpg.Connection):
     async def _introspect_types(self, typeoids: Iterable[int], timeout: float | None) -> tuple[Any, Any]:
         """asyncpg has no public hook for this. A test fails if it stops calling this one."""
         oids = frozenset(typeoids)
