@@ -43,6 +43,7 @@ _LOADED_LATE = (
     "delivery",
     "metrics",
     "overview",
+    "sign_in",
     "ssh_keys",
     "storage",
     "volumes",
@@ -91,6 +92,7 @@ if TYPE_CHECKING:
     )
     from gpuaas.wire.metrics import AllocationMetrics, GpuSample, MetricSample
     from gpuaas.wire.overview import Alert, Claim, FleetNode, FleetSlot, Hour, Overview
+    from gpuaas.wire.sign_in import SignInLink
     from gpuaas.wire.ssh_keys import SshKey
     from gpuaas.wire.storage import StorageEntry, StorageUsage
     from gpuaas.wire.volumes import (
@@ -193,6 +195,7 @@ __all__ = [
     "Secret",
     "ServiceAccount",
     "Session",
+    "SignInLink",
     "SignInMethods",
     "SignOnStart",
     "SiteUser",
