@@ -59,7 +59,8 @@ def _cached_build() -> Path:
 
 
 def _build(work: Path) -> None:
-    environment = {**os.environ, "PATH": search_path()}
+    # Vite would follow a developer's NODE_ENV, and the cache would keep that build.
+    environment = {**os.environ, "PATH": search_path(), "NODE_ENV": "production"}
     for arguments in (["ci", "--omit=dev", "--ignore-scripts"], ["run", "build", "--", "--outDir", "dist"]):
         if subprocess.run(["npm", *arguments], cwd=work, env=environment).returncode:
             sys.exit(

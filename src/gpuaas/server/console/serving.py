@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import mimetypes
+import re
 import secrets
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 BUILT = Path(__file__).with_name("built")
 _NOT_PAGES = ("/api/", "/ws/", "/assets/")
 _NONCE = "__NONCE__"
+_TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 _POLICY = (
     # The recordings' player is WebAssembly. The nonce is for the component library's and the terminal's styles.
     "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self' 'nonce-{nonce}'; "
@@ -26,7 +28,8 @@ _GUARDS = {
     "Cross-Origin-Resource-Policy": "same-origin",
 }
 _NOT_BUILT = (
-    "This install has no console, because GPUAAS_SKIP_CONSOLE was set. Install gpuaas again without it.\n"
+    "This install has no console, because GPUAAS_SKIP_CONSOLE was set. Install gpuaas again without it, and with "
+    "uv's --reinstall or pip's --force-reinstall --no-cache-dir.\n"
 )
 
 
@@ -50,17 +53,17 @@ def _page() -> Response:
         return PlainTextResponse(_NOT_BUILT, 404)
     nonce = secrets.token_urlsafe(16)
     headers = {"Content-Security-Policy": _POLICY.format(nonce=nonce), "Cache-Control": "no-store", **_GUARDS}
-    return HTMLResponse(page.read_text().replace(_NONCE, nonce), headers=headers)
+    return HTMLResponse(page.read_text("utf-8").replace(_NONCE, nonce), headers=headers)
 
 
 def _asset(name: str, asked: Headers) -> Response | None:
     """A name holds a hash of its content, so it can be kept for good."""
-    file = next((file for file in BUILT.glob("assets/*") if file.name == name), None)
+    file = next((file for file in BUILT.glob("assets/*") if file.name == name and file.is_file()), None)
     if file is None:
         return None
     headers = {"Cache-Control": "public, max-age=31536000, immutable", "Vary": "Accept-Encoding", **_GUARDS}
     media_type = mimetypes.guess_type(name)[0]
-    if "gzip" in asked.get("accept-encoding", ""):
+    if _TAKES_GZIP.search(asked.get("accept-encoding", "")):
         return Response(_packed(file), headers={**headers, "Content-Encoding": "gzip"}, media_type=media_type)
     return Response(file.read_bytes(), headers=headers, media_type=media_type)
 
