@@ -11,11 +11,13 @@ from functools import partial
 from pathlib import Path
 
 import asyncpg
+import httpx
 import psutil
 import pytest
 
 from gpuaas.embedded import postgres, postgres_programs, unprivileged
 from gpuaas.wire.files import read_env_file
+from tests.rigs.browser import secret_in
 from tests.rigs.components import ROOT, require, require_programs, require_root
 from tests.rigs.processes import Shell, Sleeper, until
 
@@ -35,6 +37,10 @@ async def test_a_first_start_makes_what_is_promised_and_a_second_finds_it(shell)
     runs_and_bills_a_job(shell, up)
     variables = read_env_file(shell.data_dir / "admin.env")
     assert list(variables) == ["GPUAAS_URL", "GPUAAS_TOKEN", "GPUAAS_PROJECT", "GPUAAS_DATABASE_URL"]
+    for said in (up.said(), shell.run("console").stdout):
+        url, _, _ = (link := re.search(r"\S+/sign-in#\S+", said)[0]).partition("/sign-in")
+        assert url == variables["GPUAAS_URL"]
+        assert httpx.post(f"{url}/api/v1/auth/browser/link", json=secret_in(link), trust_env=False).is_success
     assert (shell.data_dir / "admin.env").stat().st_mode & 0o777 == 0o600
     [sku] = shell.json("catalog", "list")
     assert (sku["name"], sku["hourly_price"], sku["gpu_counts"], sku["fake_gpus"]) == (
@@ -164,11 +170,12 @@ async def test_postgresql_is_fetched_where_none_is_installed(tmp_path, monkeypat
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("source", ["wheel", "git", "make"])
 def test_it_works_when_installed_outside_the_checkout(shell, tmp_path, source):
-    """All three install what is committed."""
+    """All three install what is committed. Only the one from git takes the time to build the console."""
     require((ROOT / ".git").exists(), "needs a git checkout")
     uv = shutil.which("uv", path=f"{ROOT}/.tools/bin:{os.environ['PATH']}")
     require(uv, "uv is not installed")
-    call = partial(subprocess.run, cwd=tmp_path, check=True)
+    console = {"GPUAAS_SKIP_CONSOLE": "0" if source == "git" else "1"}
+    call = partial(subprocess.run, cwd=tmp_path, check=True, env=os.environ | console)
     call(["git", "clone", "--quiet", ROOT, "clone"])
     shell.program = tmp_path / "env" / "bin" / "gpuaas"
     if source == "make":
@@ -180,7 +187,7 @@ def test_it_works_when_installed_outside_the_checkout(shell, tmp_path, source):
             f"LINK_DIR={shell.program.parent}",
             "ARGS=--port 0 --fake-gpus 2",
         ]
-        up = shell.ready(shell.start(*words, program="make"))
+        up = shell.ready(shell.start(*words, program="make", env=console))
     else:
         target = f"git+file://{tmp_path}/clone"
         if source == "wheel":
@@ -191,3 +198,12 @@ def test_it_works_when_installed_outside_the_checkout(shell, tmp_path, source):
         shutil.rmtree(tmp_path / "clone")
         up = shell.up("--fake-gpus", "2", cwd=tmp_path)
     runs_and_bills_a_job(shell, up)
+    with httpx.Client(
+        base_url=read_env_file(shell.data_dir / "admin.env")["GPUAAS_URL"], trust_env=False
+    ) as http:
+        page = http.get("/").text
+        if source == "git":
+            script = http.get(re.search(r'<script[^>]* src="(/assets/[^"]+)"', page)[1])
+            assert script.is_success and "javascript" in script.headers["content-type"]
+        else:
+            assert "This install has no console" in page

@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from gpuaas.server.identity import external
+from tests.rigs.browser import Browser
 from tests.rigs.cloud import Api, until
 from tests.rigs.oidc import Provider
 from tests.rigs.processes import Shell
@@ -152,6 +153,27 @@ async def test_a_refresh_asks_the_provider_and_ends_when_it_no_longer_vouches(cl
     await Api(cloud, session["access_token"]).refused(401, "token_invalid", "GET", "users/me")
 
 
+async def test_a_browser_signs_on_and_each_renewal_asks_the_provider(site, provider):
+    browser = await Browser(site).sign_in("exchange", await approved(site, provider))
+    for _ in range(2):
+        await browser.post("auth/browser/renew")
+    provider.change(away=True)
+    await browser.refused(503, "service_unavailable", "POST", "auth/browser/renew")
+    assert (await browser.get("users/me"))["username"] == "ada"
+    provider.change(away=False, people={})
+    await browser.refused(401, "token_invalid", "POST", "auth/browser/renew")
+    await browser.refused(401, "token_invalid", "GET", "users/me")
+
+
+async def test_a_link_signs_one_of_the_providers_people_in_for_twelve_hours_only(cloud, site, provider):
+    ada, _ = await sign_on(site, provider)
+    browser = await Browser(site).follow((await ada.post("auth/sign-in-links"))["path"])
+    await cloud.pass_time(hours=11)
+    await browser.post("auth/browser/renew")
+    await cloud.pass_time(hours=1)
+    await browser.refused(401, "token_invalid", "POST", "auth/browser/renew")
+
+
 async def test_a_disabled_user_cannot_come_back_through_the_provider(site, provider, admin):
     await sign_on(site, provider)
     await admin.ok("PATCH", "admin/users/ada", {"disabled": True})
@@ -173,7 +195,8 @@ async def test_passwords_can_be_turned_off(cloud, provider, admin):
     before = await Api(cloud).post("auth/personal/login", login)
     site = await cloud.replica(**provider.settings, local_sign_in=False)
     assert await Api(site).get("auth/methods") == {"password": False, "oidc": True}
-    await Api(site).refused(403, "insufficient_permissions", "POST", "auth/personal/login", login)
+    for path in ("auth/personal/login", "auth/browser/login"):
+        await Api(site).refused(403, "insufficient_permissions", "POST", path, login)
     await Api(site).refused(401, "token_invalid", "POST", REFRESH, {"refresh_token": before["refresh_token"]})
 
 
