@@ -7,6 +7,7 @@ import stripe as library
 from gpuaas.server.payments import reconciling, stripe_api
 from tests.fakes import stripe_objects
 from tests.fakes.stripe import signed
+from tests.rigs.browser import Browser
 from tests.rigs.cloud import Api
 from tests.rigs.money import key, ledger, told
 from tests.rigs.receivers import outbox_read
@@ -195,3 +196,11 @@ async def test_the_fake_is_strict_and_its_objects_have_only_fields_of_stripes(cl
     classes = (library.checkout.Session, library.Refund, library.Dispute, library.Event, library.Customer)
     for kind in (*classes, library.billing_portal.Session):
         assert stripe_objects.make(kind.OBJECT_NAME).keys() <= kind.__annotations__.keys()
+
+
+async def test_a_payer_who_set_out_from_the_console_is_sent_back_to_it(cloud, stripe, payer):
+    browser = await Browser(cloud).follow((await payer.api.post("auth/sign-in-links"))["path"])
+    await browser.post(CHECKOUT, {"amount": "10"}, key=key())
+    assert [each["success_url"] for each in stripe.of("checkout.session")] == [
+        f"{cloud.url}/billing/payments"
+    ]
