@@ -182,19 +182,19 @@ async def test_a_shell_outlasts_the_server_and_is_hung_up_on_with_its_agent(clou
 async def test_a_client_that_stops_reading_holds_the_program_back_and_loses_nothing(
     gateway, cloud, alice, box
 ):
-    lines = 3_000_000
+    lines = 63_000
     await cloud.set_policy("terminal.recording", False)
     async with terminal(gateway, alice, box) as stalled, terminal(cloud, alice, box) as watcher:
-        await stalled.type(f"stty -opost; seq -f %020.0f {lines}; exit")
+        await stalled.type(f"stty -opost; seq -f %0999.0f {lines}; exit")
         written = "grep wchar /proc/$(grep -lx seq /proc/*/comm | cut -d/ -f3)/io"
 
         async def at_rest():
             counts = re.findall(r"wchar: (\d+)", await watcher.run(f"{written}; sleep 0.5; {written}"))
             return len(counts) == 2 and counts[0] == counts[1] and int(counts[0])
 
-        assert await until(at_rest) < 21 * lines * 0.8
+        assert await until(at_rest) < 1000 * lines * 0.8
         shown = b"".join([frame async for frame in stalled.socket if isinstance(frame, bytes)])
-    assert b"".join(b"%020d\n" % number for number in range(1, lines + 1)) in shown
+    assert b"".join(b"%0999d\n" % number for number in range(1, lines + 1)) in shown
 
 
 async def test_the_node_ends_a_terminal_on_time_and_other_work_lives_on(cloud, alice, box):
