@@ -29,7 +29,7 @@ _GUARDS = {
 }
 _NOT_BUILT = (
     "This install has no console, because GPUAAS_SKIP_CONSOLE was set. Install gpuaas again without it, and with "
-    "uv's --reinstall or pip's --force-reinstall --no-cache-dir.\n"
+    "uv's --reinstall --no-cache or pip's --force-reinstall --no-cache-dir.\n"
 )
 
 
