@@ -4,7 +4,11 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
 LINK_DIR ?= $(if $(filter 0,$(shell id -u)),/usr/local/bin,$(HOME)/.local/bin)
 
-.PHONY: run test lint bench openapi asyncapi
+CONSOLE := hatch_build.py $(shell find console -name node_modules -prune -o -name tests -prune -o -type f -print)
+# With the machine's Node, or a fetched one if that is missing or too old.
+NPM = cd console && PATH="$(shell $(BIN)/python -c 'import hatch_build; print(hatch_build.search_path())')" npm
+
+.PHONY: run test lint lint-python lint-console bench openapi asyncapi
 
 # Puts `gpuaas` on the PATH of a second terminal, unless one is there.
 run: .venv/.synced
@@ -12,30 +16,42 @@ run: .venv/.synced
 	@exec $(BIN)/gpuaas up $(ARGS)
 
 # In the order of the tree, which starts the slowest files early.
-test: .venv/.synced
+test: .venv/.synced console/node_modules
 	@$(UV) sync --frozen --quiet --group browser
+	$(if $(ARGS),,@$(NPM) test)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-lint: .venv/.synced
+lint: lint-python lint-console
+
+lint-console: console/node_modules
+	@$(NPM) run lint
+
+lint-python: .venv/.synced
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 bench: .venv/.synced
+	@$(UV) sync --frozen --quiet --group browser
 	$(BIN)/python -m compileall -q src
-	failed=0; for each in scheduling.py money.py upload_memory.py beside_openssh.py beside_fastapi.py "beside_slurm.py $(ARGS)"; do \
+	failed=0; for each in scheduling.py money.py upload_memory.py fleet_map.py beside_openssh.py beside_fastapi.py "beside_slurm.py $(ARGS)"; do \
 		$(BIN)/python bench/$$each || failed=1; done; exit $$failed
 
-openapi: .venv/.synced
+openapi: .venv/.synced console/node_modules
 	$(BIN)/python -c 'import json; from gpuaas.server.api import openapi; print(json.dumps(openapi(), indent=1))' \
 		> docs/openapi.json
+	@$(NPM) run types
 
 asyncapi: .venv/.synced
 	$(BIN)/python -c 'import json; from gpuaas.server.asyncapi import asyncapi; print(json.dumps(asyncapi(), indent=1))' \
 		> docs/asyncapi.json
 
-.venv/.synced: pyproject.toml uv.lock | $(filter .tools/%,$(UV))
+console/node_modules: console/package-lock.json | .venv/.synced
+	@$(NPM) ci --ignore-scripts --loglevel error
+	@touch $@
+
+.venv/.synced: pyproject.toml uv.lock $(CONSOLE) | $(filter .tools/%,$(UV))
 	@echo "Installing into .venv"
 	@$(UV) sync --frozen --quiet
 	@$(BIN)/python -m compileall -q src

@@ -18,12 +18,12 @@ def require(condition, otherwise):
 
 
 @contextmanager
-def cloud(folder):
+def cloud(folder, *flags):
     """Gives the process, its admin.env and how long it took to be ready."""
     ready = folder / "admin.env"
     ready.unlink(missing_ok=True)
     began = time.perf_counter()
-    command = [GPUAAS, "up", "--data-dir", folder, "--port", "0", "--fake-gpus", "8"]
+    command = [GPUAAS, "up", "--data-dir", folder, "--port", "0", "--fake-gpus", "8", *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
             while not ready.exists():

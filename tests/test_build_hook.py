@@ -12,9 +12,6 @@ from tests.rigs.components import ROOT
 
 @pytest.fixture
 def hook(tmp_path, monkeypatch):
-    # hatchling is installed only where a wheel is built.
-    interface = SimpleNamespace(BuildHookInterface=object)
-    monkeypatch.setitem(sys.modules, "hatchling.builders.hooks.plugin.interface", interface)
     spec = importlib.util.spec_from_file_location("hatch_build", ROOT / "hatch_build.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     module.SOURCES, module.BUILT = tmp_path / "console", tmp_path / "built"

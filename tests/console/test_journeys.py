@@ -79,7 +79,7 @@ def test_a_renter_launches_types_uploads_books_releases_and_sees_the_charge(clou
     expect(renter.dialog.get_by_label("Estimate")).to_contain_text("13.50")
     renter.check()
     renter.answer("Book it", name="morning")
-    expect(renter.row("morning")).to_contain_text("09:00–12:00")
+    expect(renter.row("morning")).to_contain_text("09:00\N{EN DASH}12:00")
     nepal = ZoneInfo("Asia/Kathmandu")
     nine = datetime.combine(datetime.now(nepal).date() + timedelta(days=2), time(9), nepal)
     assert datetime.fromisoformat(api.get("reservations")[0]["start"]) == nine.astimezone(UTC)

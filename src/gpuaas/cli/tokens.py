@@ -28,7 +28,7 @@ def list_(account: Account = None, output: Output = Format.TABLE) -> None:
         show_all(
             _tokens(client, account).list(),
             output,
-            columns("id", "name", "scopes", "created_at", "expires_at"),
+            columns("id", "name", "kind", "scopes", "created_at", "expires_at"),
         )
 
 

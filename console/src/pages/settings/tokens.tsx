@@ -65,12 +65,12 @@ export const tokenColumns = {
 };
 
 export function tokenActions(
-  { name }: Token,
+  { name, kind }: Token,
   rotate: () => Promise<Schemas["NewToken"]>,
   revoke: () => Promise<unknown>,
 ) {
   return [
-    action({
+    kind === "api" && action({
       label: "Rotate",
       title: `Rotate ${name}?`,
       text: "You get a new token. The old one works for another hour.",

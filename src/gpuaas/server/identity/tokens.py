@@ -95,8 +95,8 @@ async def disable(tx: Transaction, principal_id: str) -> None:
 
 async def list_own(db: Reader, paging: PageRequest, principal_id: str) -> Page[Token]:
     rows = await db.rows(
-        """SELECT id, name, scopes, created_at, coalesce(refresh_expires_at, expires_at) AS expires_at FROM tokens
-           WHERE principal_id = $1 AND id > $2 AND coalesce(refresh_expires_at, expires_at, 'infinity') > $3
+        """SELECT id, name, kind, scopes, created_at, coalesce(refresh_expires_at, expires_at) AS expires_at
+           FROM tokens WHERE principal_id = $1 AND id > $2 AND coalesce(refresh_expires_at, expires_at, 'infinity') > $3
            ORDER BY id LIMIT $4""",
         *(principal_id, paging.after_id, db.now(), paging.limit),
     )

@@ -57,6 +57,8 @@ class ProviderKeys:
 class Token:
     id: str
     name: str
+    kind: str = "api"
+    """`api`, `rotated` while it overlaps its successor, or a sign-in: `session` or `sso`. Only `api` can be rotated."""
     scopes: list[str] | None
     created_at: datetime
     expires_at: datetime | None
