@@ -2,7 +2,6 @@
 
 import importlib.util
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -62,7 +61,7 @@ def test_node_is_fetched_and_put_first_where_it_is_old_broken_or_incomplete(hook
 
 def test_a_build_is_kept_until_its_sources_change_and_can_be_skipped(hook, tmp_path, monkeypatch):
     def build():
-        hook.ConsoleHook().initialize("standard", {})
+        hook.ConsoleHook.initialize(None, "standard", {})
         return hook.BUILT.exists() and (hook.BUILT / "index.html").read_text()
 
     monkeypatch.setenv("NODE_ENV", "development")

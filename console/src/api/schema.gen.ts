@@ -5452,6 +5452,11 @@ export interface components {
             id: string;
             /** Name */
             name: string;
+            /**
+             * Kind
+             * @default api
+             */
+            kind?: string;
             /** Scopes */
             scopes: string[] | null;
             /**
@@ -7436,6 +7441,11 @@ export interface components {
             id: string;
             /** Name */
             name: string;
+            /**
+             * Kind
+             * @default api
+             */
+            kind?: string;
             /** Scopes */
             scopes: string[] | null;
             /**

@@ -70,13 +70,14 @@ export function tokenActions(
   revoke: () => Promise<unknown>,
 ) {
   return [
-    kind === "api" && action({
-      label: "Rotate",
-      title: `Rotate ${name}?`,
-      text: "You get a new token. The old one works for another hour.",
-      run: rotate,
-      show: showToken,
-    }),
+    kind === "api" &&
+      action({
+        label: "Rotate",
+        title: `Rotate ${name}?`,
+        text: "You get a new token. The old one works for another hour.",
+        run: rotate,
+        show: showToken,
+      }),
     action({
       label: "Revoke",
       danger: true,
