@@ -1,3 +1,4 @@
+/// <reference types="vitest/config" />
 import { defineConfig } from "vite";
 
 const server = { target: "http://127.0.0.1:8470", ws: true };
@@ -13,5 +14,6 @@ export default defineConfig({
     chunkSizeWarningLimit: 700,
     rolldownOptions: { checks: { moduleLevelDirective: false } },
   },
+  test: { setupFiles: "tests/setup.ts", env: { LC_ALL: "en_US.UTF-8" } },
   server: { proxy: { "/api": server, "/ws": server } },
 });

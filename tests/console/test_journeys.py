@@ -297,11 +297,12 @@ def test_refusals_show_the_servers_words_and_a_429_counts_down(cloud, visit):
 def test_a_sign_in_outlasts_its_cookie_and_ends_when_its_user_is_disabled(cloud, visit):
     _, user, page = signed_in(cloud, visit, "leaver")
     user.settled()
-    [leaver], cookies = cloud.admin.get("admin/users", search="leaver"), user.context.cookies()
-    cloud.sql(f"UPDATE tokens SET expires_at = now() WHERE principal_id = '{leaver['id']}'")
-    user.go("Billing")
-    expect(page.get_by_label("Available", exact=True)).to_contain_text("US$100.00")
-    assert user.context.cookies() != cookies
+    [leaver] = cloud.admin.get("admin/users", search="leaver")
+    with page.expect_response("**/auth/browser/renew") as renewal:
+        cloud.sql(f"UPDATE tokens SET expires_at = now() WHERE principal_id = '{leaver['id']}'")
+        user.go("Files")
+    assert renewal.value.ok
+    expect(page.get_by_text("Drop files or folders")).to_be_visible()
     user.refused(401)
 
     cloud.admin.call("PATCH", f"admin/users/{leaver['id']}", json={"disabled": True})

@@ -11,9 +11,9 @@ export function commandLine(parts: string[]): string {
     .join(" ");
 }
 
-/** One `KEY=value` on each line. */
+/** One `KEY=value` on each line, as in a `.env` file. */
 export function readPairs(text: string, what: string): Record<string, string> {
-  const lines = text.split(/\r?\n/).filter((line) => line.trim());
+  const lines = text.split(/\r?\n/).filter((line) => /^\s*[^\s#]/.test(line));
   const pairs = lines.map((line) => {
     const [, key, value = ""] = /^\s*(?:export\s+)?([^=\s]+)\s*=(.*)$/.exec(line) ?? [];
     if (!key) throw new Error(`${what}: write each line as KEY=value, not "${line}".`);
