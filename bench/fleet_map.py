@@ -66,6 +66,7 @@ def measure(browser, nodes):
         browser.new_context(base_url=env["GPUAAS_URL"], viewport={"width": 1440, "height": 900}) as context,
     ):
         client.admin.policies.set("rate_limit.api_requests_per_minute", 10**9)
+        client.admin.policies.set("allocation.max_concurrent_per_user", nodes)
         client.admin.users.credit("admin", "100000.00", "Benchmark")
         page = context.new_page()
         page.goto(client.auth.sign_in_link().path)

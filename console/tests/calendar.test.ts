@@ -2,7 +2,12 @@ import { expect, test, vi } from "vitest";
 import { HOUR_MS } from "../src/format/time";
 import { hoursOfWeek, nextHour } from "../src/pages/calendar/week";
 
-const free = (start: string, end: string, free_gpus: number) => ({ start, end, free_gpus });
+const free = (start: string, end: string, gpus: number) => ({
+  start,
+  end,
+  free_gpus: gpus,
+  most_on_one_node: gpus,
+});
 
 test.each([
   ["2027-03-28", [1, 1, 0, 1], 167],
