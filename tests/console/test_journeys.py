@@ -131,10 +131,10 @@ def test_an_operator_adds_drains_credits_ends_work_and_watches_a_recording(cloud
 
     operator.go("Fleet map")
     tile = page.get_by_role("link", name=re.compile("^local"))
-    expect(tile).to_contain_text("4 available")
+    expect(tile).to_have_accessible_name(re.compile("4 available"))
     box = tenant.launch(name="miner", sku="local", gpus=3)
     # Well before the page's own next read, so only an event can have told it.
-    expect(tile).to_contain_text("3 in use", timeout=15_000)
+    expect(tile).to_have_accessible_name(re.compile("3 in use"), timeout=15_000)
     tenant.post("allocations", name="waiter", sku="local", gpus=2, queue=True, command=["true"])
     operator.go("Queue")
     expect(operator.row("waiter")).to_contain_text("GPUs in use")

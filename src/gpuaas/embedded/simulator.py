@@ -53,5 +53,5 @@ async def _simulate(folder: Path, server: str, count: int) -> None:
 
 
 if __name__ == "__main__":
-    logs.configure("warning")
+    logs.configure("error")
     run_until_signalled(_simulate(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])))

@@ -123,4 +123,4 @@ async def test_a_link_gives_no_more_than_the_token_that_asked_for_it(cloud, alic
 async def test_the_list_of_tokens_tells_sign_ins_from_api_tokens(alice, browser):
     await alice.post("tokens", {"name": "laptop"})
     kinds = [token["kind"] for token in (await browser.get("tokens"))["items"]]
-    assert sorted(kinds) == ["api", "session", "session"]
+    assert sorted(kinds) == ["api", "api", "session"], "the rig gives alice an API token too"

@@ -33,8 +33,7 @@ const Tile = memo(function Tile({ node }: { node: Node }) {
         <b>{node.name}</b>
         {node.status !== "active" && <Status of={node.status} />}
       </span>
-      <span className="unseen">{slots.join(", ")}</span>
-      <span className="slots" aria-hidden={node.slots.length > 0}>
+      <span className="slots" role="img" aria-label={slots.join(", ") || "No GPUs"}>
         {node.slots.map((slot) => (
           <i
             key={slot.unit_id}
@@ -47,6 +46,22 @@ const Tile = memo(function Tile({ node }: { node: Node }) {
     </Link>
   );
 });
+
+const BLOCK = 60;
+
+function Tiles({ nodes }: { nodes: Node[] }) {
+  return (
+    <div className="map">
+      {Array.from({ length: Math.ceil(nodes.length / BLOCK) }, (_, block) => (
+        <div key={block} className="tiles">
+          {nodes.slice(block * BLOCK, (block + 1) * BLOCK).map((node) => (
+            <Tile key={node.id} node={node} />
+          ))}
+        </div>
+      ))}
+    </div>
+  );
+}
 
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
@@ -76,11 +91,7 @@ export default function Fleet() {
                 about={count(here.length, "node")}
                 actions={legend}
               >
-                <div className="tiles">
-                  {here.map((node) => (
-                    <Tile key={node.id} node={node} />
-                  ))}
-                </div>
+                <Tiles nodes={here} />
               </Section>
             );
           });
