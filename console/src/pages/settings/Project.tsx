@@ -70,7 +70,7 @@ const setSecret = (name?: string) =>
   });
 
 function Secrets() {
-  const writes = useWho().is("member");
+  const writes = useWho().is("admin");
   const remove = (name: string) =>
     action({
       label: "Delete",
