@@ -67,7 +67,7 @@ def run_in_guest(command, scratch, *, timeout_seconds=600):
     qemu = [
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         # Under nested virtualisation /dev/kvm may open and then hang.
-        *("-accel", "tcg", "-smp", "2", "-m", "2048", "-nic", "none"),
+        *("-accel", "tcg", "-smp", "1", "-m", "2048", "-nic", "none"),
         *("-kernel", kernel, "-initrd", _initramfs(modules, scratch), "-serial", f"file:{console}"),
         *("-append", KERNEL_OPTIONS),
         *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),

@@ -11,7 +11,7 @@ from gpuaas.agent.drivers.sandbox import cgroups, open_sandbox_driver
 from tests.agent.drivers.rig import cgroups_of, make_spec, processes_in, until
 from tests.rigs.components import require, require_programs, require_root
 
-HOLD_100_MB = "head -c 100000000 /dev/zero | tail -c 100000000 >/dev/null"
+HOLD_100_MB = "dd if=/dev/zero of=/dev/null bs=100MB count=1 status=none"
 
 
 @pytest.fixture
