@@ -177,6 +177,8 @@ class Node:
     async def disconnect(self):
         await self.stop_agent()
         await until(self.status, "offline")
+        # Or what is charged would depend on whether the sweep came by.
+        await faults.follow_nodes(self._cloud.db)
 
     async def probe(self):
         await self._cloud.admin.post(f"admin/nodes/{self.name}/probe")

@@ -96,8 +96,12 @@ class Agent:
                 for workload in runner.all_running():
                     self._activity.touch(workload)
                 await self._stay_connected(runner)
-        except* Problem as problems:
-            raise problems.exceptions[0] from None
+        # Not `except*`: before Python 3.11.4, it wraps what its handler raises in a group again.
+        except ExceptionGroup as group:
+            problems, others = group.split(Problem)
+            if problems and not others:
+                raise problems.exceptions[0] from None
+            raise
 
     def _send(self, message: NodeMessage) -> None:
         """Dropped while there is no connection: the next one starts with a report of everything."""

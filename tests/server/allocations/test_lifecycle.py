@@ -49,8 +49,8 @@ async def test_a_cancel_that_races_with_the_start_leaves_nothing_and_costs_nothi
 
 async def test_released_gpus_are_not_resold_until_the_node_confirms(cloud, node, alice):
     job = await alice.allocate(8)
+    await cloud.live_through(seconds=10)
     await node.disconnect()
-    cloud.clock.advance(seconds=10)
     await alice.release(job)
     waiter = await alice.request(1, queue=True)
     cloud.clock.advance(seconds=100)
@@ -66,9 +66,7 @@ async def test_released_gpus_are_not_resold_until_the_node_confirms(cloud, node,
 
 async def test_a_workload_that_vanished_unreported_ends_at_the_next_full_report(cloud, node, alice):
     job = await alice.allocate(4)
-    await node.disconnect()
-    cloud.clock.advance(seconds=20)
-    await node.connect()
+    await cloud.live_through(seconds=20)
     await node.disconnect()
     del node.driver.workloads[node.workload(job).id]
     cloud.clock.advance(seconds=500)
