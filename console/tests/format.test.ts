@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { bytes, exactMoney, funds, money } from "../src/format/amounts";
 import { commandLine, plainLog, readPairs, words } from "../src/format/text";
-import { span } from "../src/format/time";
+import { hoursInWords, moment, span, withLocalTimes } from "../src/format/time";
 
 test.each([
   [money, "1234.505", "$1,234.51"],
@@ -38,4 +38,15 @@ test("pairs may be pasted from a .env file, and a line without one is named", ()
 
 test("a log loses its colours and a progress bar's earlier states", () => {
   expect(plainLog("\x1b[1;32mok\x1b[0m\r\n10%\r55%\r100%\r\nend")).toBe("ok\n100%\nend");
+});
+
+test("spans to choose from are in words", () => {
+  expect([0.5, 1, 36, 2160].map(hoursInWords)).toEqual(["30 minutes", "1 hour", "36 hours", "90 days"]);
+});
+
+test("a message's times are shown as all others are, and what only looks like one is kept", () => {
+  const said = "From Tue 2030-01-01 07:00 UTC until 2030-07-01 23:59:30 UTC, not 2030-13-45 07:00 UTC.";
+  expect(withLocalTimes(said)).toBe(
+    `From ${moment("2030-01-01T07:00Z")} until ${moment("2030-07-01T23:59Z")}, not 2030-13-45 07:00 UTC.`,
+  );
 });

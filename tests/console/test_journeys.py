@@ -175,7 +175,7 @@ def test_the_command_that_the_form_shows_launches_the_same_job(cloud, visit):
     user.go("Marketplace")
     user.click("Launch local")
     page.get_by_text("Command, volumes and more").click()
-    page.get_by_label("For", exact=True).select_option("30m")
+    page.get_by_label("For", exact=True).select_option("30 minutes")
     page.get_by_label("Command", exact=True).fill('echo "$GREETING $TOKEN $(cat /mnt/inputs/in.txt)"')
     page.get_by_label("Environment").fill("GREETING=it's <b>me</b>")
     page.get_by_label("Mount the volume inputs").check()
@@ -209,13 +209,15 @@ def test_a_low_balance_shows_on_every_page_until_a_card_payment_arrives(cloud, v
         f"{cloud.url}/api/v1/payments/webhook", **signed(cloud.stripe.pay(session["id"]))
     ).raise_for_status()
     expect(banner).to_be_hidden()
-    expect(page.get_by_label("Available", exact=True)).to_contain_text("US$205.")
+    # Less what has run, once a billing window has closed.
+    available = page.get_by_label("Available", exact=True)
+    expect(available).to_contain_text(re.compile(r"US\$20[56]\."))
 
     _, operator, _ = signed_in(cloud, visit, "treasurer", role="admin", at="/admin/payments")
     operator.click("Refund: payer")
     operator.answer("Refund", amount="50", reason="Asked for it")
     expect(operator.row("Asked for it")).to_contain_text("US$50.00")
-    expect(page.get_by_label("Available", exact=True)).to_contain_text("US$155.")
+    expect(available).to_contain_text(re.compile(r"US\$15[56]\."))
     operator.check()
 
 
@@ -248,7 +250,7 @@ def test_single_sign_on_leads_back_to_the_invitation_that_was_opened(cloud, visi
 
 
 def test_a_booking_can_be_made_with_the_keyboard_alone(cloud, visit):
-    api, _, page = signed_in(cloud, visit, "typist", at="/calendar?sku=sim-h200")
+    api, user, page = signed_in(cloud, visit, "typist", at="/calendar?sku=sim-h200")
     page.get_by_role("grid").wait_for()
     page.get_by_role("button", name="New booking").focus()
     for key in ("Tab", "ArrowRight", "Shift+ArrowDown", "Enter"):
@@ -258,6 +260,49 @@ def test_a_booking_can_be_made_with_the_keyboard_alone(cloud, visit):
         page.keyboard.press(key)
     [booking] = until(lambda: api.get("reservations"))
     assert (booking["name"], Decimal(booking["price"])) == ("k", Decimal(9))
+
+    # On its way, the date is empty, and then in the year 2.
+    user.click("New booking")
+    first = (datetime.now(UTC).replace(day=1) + timedelta(days=32)).replace(day=1)
+    user.dialog.get_by_label("Start").focus()
+    page.keyboard.type(f"{first:%m%d%Y}0905A")
+    expect(user.dialog.get_by_label("Start")).to_have_value(f"{first:%Y-%m-%d}T09:05")
+    expect(user.dialog.get_by_label("End")).to_have_value(f"{first:%Y-%m-%d}T10:05")
+
+
+def test_pages_follow_a_members_role_and_do_not_turn_into_another_projects(cloud, visit):
+    owner = cloud.admin.new_user("sponsor")
+    owner.put("secrets/KEY", value="first")
+    job = owner.launch(sku="local", gpus=1, command=["echo", "for all to read"])
+    _, user, page = signed_in(cloud, visit, "drifter", credit=None)
+    expect(page.get_by_text("There is no money to spend")).to_be_visible()
+    membership = f"admin/projects/{owner.project}/members/drifter"
+    cloud.admin.put(membership, role="viewer")
+
+    page.goto(f"/allocations/{job['id']}?in={owner.project}")
+    expect(page.get_by_role("log")).to_have_text("for all to read")
+    user.open("/project/webhooks")
+    expect(page.get_by_text("You are not allowed to see this")).to_be_visible()
+    cloud.admin.put(membership, role="admin")
+    # An event, which saves waiting for the page's next read.
+    owner.launch(sku="sim-h200", gpus=1, duration=60)
+    expect(page.get_by_text("No webhooks")).to_be_visible()
+
+    user.go("Billing")
+    expect(page.get_by_text("To add funds, ask an admin of the org")).to_be_visible()
+    user.open("/project/secrets")
+    user.click("New secret")
+    user.answer("New secret", name="KEY", value="second")
+    expect(user.dialog.get_by_role("alert")).to_contain_text("There is a secret named KEY")
+    user.click("Back")
+
+    user.go("Files")
+    cloud.admin.call("DELETE", membership)
+    owner.launch(sku="sim-h200", gpus=1, duration=60)
+    user.click("Go on in drifter / default", "link")
+    expect(page.get_by_role("article", name="local")).to_be_visible()
+    user.refused(403)
+    user.refused(404)
 
 
 def test_refusals_show_the_servers_words_and_a_429_counts_down(cloud, visit):

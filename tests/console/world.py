@@ -44,7 +44,8 @@ class Api:
 
     def new_user(self, name, credit="100", **more):
         user = self.post("admin/users", username=name, password=PASSWORD, **more)
-        self.post(f"admin/users/{user['id']}/balance", amount=credit, reason="Welcome")
+        if credit:
+            self.post(f"admin/users/{user['id']}/balance", amount=credit, reason="Welcome")
         session = self.post("auth/personal/login", username=name, password=PASSWORD)
         return Api(self.url, session["access_token"], user["default_project_id"])
 

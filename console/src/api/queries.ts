@@ -32,6 +32,10 @@ export function refresh(): Promise<void> {
   });
 }
 
+export function askAgainForWhatWasRefused(): void {
+  void queries.invalidateQueries({ predicate: ({ state }) => !mayPass(state.error) });
+}
+
 export interface Options {
   /** Seconds between reads, for what changes without an event. */
   every?: number;

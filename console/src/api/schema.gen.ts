@@ -1095,6 +1095,8 @@ export interface paths {
          * Get Logs
          * @description The command's stdout and stderr from byte `offset`, waiting up to `timeout` for there to be any.
          *
+         *     With `tail`, only the last so many bytes of that.
+         *
          *     To follow, ask again from the header `X-Log-End` until `X-Log-Complete` is `true`.
          */
         get: operations["get_logs"];
@@ -10316,6 +10318,7 @@ export interface operations {
             query?: {
                 offset?: number;
                 timeout?: number;
+                tail?: number | null;
             };
             header?: {
                 "X-Project-ID"?: string;

@@ -2,7 +2,7 @@ import { useDocumentVisibility } from "@mantine/hooks";
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import { useEffect, useState } from "react";
 import { address, send } from "./client";
-import { retryAt } from "./errors";
+import { mayPass, retryAt } from "./errors";
 import { refresh } from "./queries";
 
 export function pause(ms: number): Promise<void> {
@@ -51,6 +51,8 @@ export function useLive(path: "events/stream" | "admin/events/stream", project: 
       while (!signal.aborted) {
         const until = await follow().catch((error: unknown) => {
           if (!signal.aborted) setConnected(false);
+          // The project or the role may be gone.
+          if (!mayPass(error)) changed();
           return retryAt(error) ?? Date.now() + 3000;
         });
         await pause(until ? until - Date.now() : 500);

@@ -59,3 +59,21 @@ export function readDate(text: string): Date | null {
   const date = new Date(`${text}T00:00`);
   return Number.isNaN(date.getTime()) ? null : date;
 }
+
+/** The server writes times in UTC. */
+export function withLocalTimes(message: string): string {
+  return message.replace(
+    /(?:\b[A-Z][a-z]{2} )?(\d{4}-\d\d-\d\d) (\d\d:\d\d(?::\d\d)?) UTC/g,
+    (said, date: string, time: string) => {
+      const at = Date.parse(`${date}T${time}Z`);
+      return Number.isNaN(at) ? said : moment(at);
+    },
+  );
+}
+
+/** A span to choose, as in `30 minutes` or `7 days`. */
+export function hoursInWords(hours: number): string {
+  const [amount, unit] =
+    hours % 1 ? [hours * 60, "minute"] : hours % 24 ? [hours, "hour"] : [hours / 24, "day"];
+  return new Intl.NumberFormat("en", { style: "unit", unit, unitDisplay: "long" }).format(amount);
+}

@@ -1,36 +1,15 @@
 import { Button } from "@mantine/core";
 import { Component, type ReactNode, Suspense, useEffect, useRef, useState } from "react";
-import { Link, Outlet, useLocation } from "react-router";
-import { useGet } from "../api/queries";
+import { Outlet, useLocation } from "react-router";
 import { useLive } from "../api/stream";
 import { asking } from "../parts/actions";
 import { Dialog, Toast } from "../parts/Dialogs";
 import { Loading, Notice } from "../parts/states";
+import { MoneyWarnings } from "./MoneyWarnings";
 import { Navigation } from "./Navigation";
 import { Top } from "./Top";
 import { Uploads } from "./Uploads";
 import { useWho } from "./who";
-
-function MoneyWarnings() {
-  const { data } = useGet("billing/warnings", {});
-  return data?.items.map(({ type, subject, message }) => {
-    const budget = type.startsWith("budget");
-    const link = (
-      <Button component={Link} to={budget ? "/billing/budgets" : "/billing"} size="xs" variant="default">
-        {budget ? "See budgets" : "Add funds"}
-      </Button>
-    );
-    return (
-      <Notice
-        key={type + subject}
-        tone={["low_balance", "budget_warning"].includes(type) ? "warn" : "bad"}
-        action={link}
-      >
-        {message}
-      </Notice>
-    );
-  });
-}
 
 /** A page that fails, as when an upgrade has replaced its script, leaves the rest of the console working. */
 class Guard extends Component<{ at: string; children: ReactNode }> {

@@ -1,7 +1,7 @@
 /** Finds out who is here and in which project, or else asks them to sign in. */
 import { useEffect, useLayoutEffect } from "react";
 import { Outlet } from "react-router";
-import { useAll, useGet } from "../api/queries";
+import { askAgainForWhatWasRefused, useAll, useGet } from "../api/queries";
 import { projectId, proof } from "../api/session";
 import { useStore } from "../api/store";
 import type { Schemas } from "../api/types";
@@ -29,10 +29,20 @@ function InProject({ user, projects }: { user: Schemas["User"]; projects: Schema
     projectId.set(id);
     [sessionStorage, localStorage].forEach((storage) => storage.setItem(last, id));
   }, [id, last]);
+  const lost = [linked, current].find((wish) => wish && !projects.some((each) => each.id === wish));
+  useLayoutEffect(() => {
+    // The address keeps a project that is out of reach, so that its page does not turn into another project's.
+    if (lost && !linked) setLinked(lost);
+  });
   useEffect(() => {
     if (linked && linked === id) setLinked("");
   });
-  return <WhoContext value={{ user, projects, project }}>{current === id && <Outlet />}</WhoContext>;
+  useEffect(askAgainForWhatWasRefused, [user.role, project?.role]);
+  return (
+    <WhoContext value={{ user, projects, project, shutOut: !!lost }}>
+      {current === id && <Outlet />}
+    </WhoContext>
+  );
 }
 
 function Known() {

@@ -1,4 +1,5 @@
 import { createContext, use } from "react";
+import { useAll } from "../api/queries";
 import type { Schemas } from "../api/types";
 
 export const ROLES = ["viewer", "member", "admin", "owner"] as const;
@@ -9,6 +10,8 @@ export interface Who {
   projects: Schemas["Project"][];
   /** Missing for someone who has been taken out of every project. */
   project: Schemas["Project"] | undefined;
+  /** The address is for another project, which they are not in. */
+  shutOut: boolean;
 }
 
 export const WhoContext = createContext<Who | null>(null);
@@ -40,4 +43,10 @@ export function useProject(): Schemas["Project"] {
 export function useProgram(): string[] {
   const { projects, project } = useWho();
   return projects.length > 1 ? [`GPUAAS_PROJECT=${project!.id}`, "gpuaas"] : ["gpuaas"];
+}
+
+/** Money is the org's, and a role in one of its projects says nothing of it. */
+export function useManagesOrg(): boolean {
+  const org = useWho().project?.org_id;
+  return atLeast(useAll("orgs", {}, { global: true }).data?.find(({ id }) => id === org)?.role, "admin");
 }

@@ -6,7 +6,7 @@ import { action, ActionButton, start } from "../parts/actions";
 import { ChoiceFilter, useFilter } from "../parts/filters";
 import { Page, Section } from "../parts/layout";
 import { List } from "../parts/tables";
-import { Noted, Tag, When } from "../parts/values";
+import { Noted, Said, Tag, When } from "../parts/values";
 
 function pageOf({ type, resource_id, project_id }: Schemas["Notification"]): string {
   const pages: Record<string, string> = {
@@ -69,9 +69,9 @@ export default function Notifications() {
           global
           columns={{
             Message: (each) => (
-              <Noted note={each.text}>
+              <Noted note={<Said>{each.text}</Said>}>
                 <Link to={pageOf(each)} onClick={() => void start(mark(each.id, true))}>
-                  {each.title}
+                  <Said>{each.title}</Said>
                 </Link>{" "}
                 {!each.read_at && <Tag tone="info">New</Tag>}
               </Noted>

@@ -55,7 +55,20 @@ const FOR_STAFF = routes({
 });
 
 function NeedsProject() {
-  if (useWho().project) return <Outlet />;
+  const { project, shutOut } = useWho();
+  if (project && !shutOut) return <Outlet />;
+  if (project)
+    return (
+      <Page title="Another project">
+        <NotAllowed>
+          This page is for a project that you are not in, or no longer.{" "}
+          <Link to="/marketplace">
+            Go on in {project.org_name} / {project.name}
+          </Link>
+          .
+        </NotAllowed>
+      </Page>
+    );
   return (
     <Page title="No project">
       <Empty title="You are in no project">

@@ -1,7 +1,8 @@
 /** Inputs that many forms share. The browser checks them before the server does. */
 import { NativeSelect, type NativeSelectProps, TextInput, type TextInputProps } from "@mantine/core";
+import { useState } from "react";
 import { words } from "../format/text";
-import { span } from "../format/time";
+import { hoursInWords } from "../format/time";
 
 export function NameField(props: TextInputProps) {
   return (
@@ -36,7 +37,7 @@ export function choices(values: readonly string[]) {
 
 /** Its value is seconds. `none` names the choice of no limit. */
 export function SpanField({ hours, none, ...props }: NativeSelectProps & { hours: number[]; none?: string }) {
-  const spans = hours.map((each) => ({ value: String(each * 3600), label: span(each * 3600) }));
+  const spans = hours.map((each) => ({ value: String(each * 3600), label: hoursInWords(each) }));
   return <NativeSelect data={none ? [{ value: "", label: none }, ...spans] : spans} {...props} />;
 }
 
@@ -50,6 +51,37 @@ export function PasswordField(props: TextInputProps) {
       minLength={8}
       autoComplete="new-password"
       description="At least 8 characters."
+      {...props}
+    />
+  );
+}
+
+interface DateProps extends Omit<TextInputProps, "value"> {
+  type: "date" | "datetime-local";
+  value?: string;
+  /** Told of whole dates only. */
+  set?: (value: string) => void;
+}
+
+/** What is half typed is left as it is until the keyboard leaves. */
+export function DateField({ value, set, ...props }: DateProps) {
+  const [typed, setTyped] = useState<string | null>(null);
+  const time = props.type === "date" ? "" : "T00:00";
+  const tell = (input: HTMLInputElement) =>
+    input.validity.valid && input.value !== value && set?.(input.value);
+  return (
+    <TextInput
+      min={`2000-01-01${time}`}
+      max={`2999-12-31${time}`}
+      value={set && (typed ?? value)}
+      onChange={({ target }) => {
+        setTyped(target.value);
+        tell(target);
+      }}
+      onBlur={({ target }) => {
+        setTyped(null);
+        tell(target);
+      }}
       {...props}
     />
   );

@@ -5,6 +5,7 @@ import { Search } from "lucide-react";
 import { useState } from "react";
 import { useLocation, useNavigate } from "react-router";
 import { midnight, readDate } from "../format/time";
+import { DateField } from "./fields";
 
 export function useFilter(name: string, otherwise = ""): [string, (value: string) => void] {
   const navigate = useNavigate();
@@ -64,7 +65,7 @@ function DateFilter({ name, label }: { name: string; label: string }) {
   return (
     <label className="row">
       <span className="quiet">{label}</span>
-      <TextInput type="date" value={value} onChange={({ target }) => set(target.value)} />
+      <DateField type="date" value={value} set={set} />
     </label>
   );
 }

@@ -4,6 +4,7 @@ import { CircleAlert, Inbox, Lock, SearchX, TriangleAlert, Info } from "lucide-r
 import { type ReactNode, useEffect } from "react";
 import { ApiError, mayPass, retryAt } from "../api/errors";
 import { useCountdown } from "./clock";
+import { Said } from "./values";
 
 interface NoticeProps {
   tone?: "info" | "warn" | "bad";
@@ -48,7 +49,7 @@ export function Problem({ error, retry }: { error: unknown; retry?: () => unknow
   );
   return (
     <Notice tone="bad" action={again}>
-      {error instanceof Error ? error.message : "Something went wrong."}
+      <Said>{error instanceof Error ? error.message : "Something went wrong."}</Said>
       {until && <div role="timer">{left ? `You can try again in ${left} s.` : "You can try again now."}</div>}
       <Reference error={error} />
     </Notice>
@@ -95,7 +96,7 @@ export function Loaded<T>({ query, children }: { query: Query<T>; children: (dat
   if (error instanceof ApiError && (error.status === 403 || error.status === 404)) {
     const text = (
       <>
-        {error.message}
+        <Said>{error.message}</Said>
         <Reference error={error} />
       </>
     );

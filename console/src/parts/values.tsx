@@ -2,7 +2,7 @@ import { ActionIcon, Progress } from "@mantine/core";
 import { Check, Copy } from "lucide-react";
 import { type ReactNode, useRef, useState } from "react";
 import { words } from "../format/text";
-import { moment } from "../format/time";
+import { moment, withLocalTimes } from "../format/time";
 
 const TONES = {
   good: "active available confirmed credited ok ready succeeded enabled success done",
@@ -57,6 +57,13 @@ export function When({ at, otherwise = "–" }: { at?: string | null; otherwise?
       {moment(at)}
     </time>
   );
+}
+
+/** A sentence of the server's, with its times in this zone and its commands set apart. */
+export function Said({ children }: { children: string }) {
+  return withLocalTimes(children)
+    .split(/`([^`]+)`/)
+    .map((part, place) => (place % 2 ? <code key={place}>{part}</code> : part));
 }
 
 /** A main line, and a quiet one below it. */

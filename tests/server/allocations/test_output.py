@@ -29,6 +29,8 @@ async def test_output_arrives_whole_and_once_across_a_restart_of_either_side(clo
     await alice.reaches(job, "released")
     assert (await logs(alice, job)).content == data
     assert (await logs(alice, job, offset=1_234_567)).content == data[1_234_567:]
+    assert (await logs(alice, job, tail=1000)).content == data[-1000:]
+    assert (await logs(alice, job, tail=10**9, offset=5)).content == data[5:]
 
 
 async def test_a_follower_is_woken_by_output_and_by_the_end(node, alice):

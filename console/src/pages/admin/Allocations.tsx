@@ -7,12 +7,12 @@ import { type Allocation, canRelease, columns, useFilters } from "../allocations
 
 export function forceRelease(of: Allocation): Offered {
   return (
-    (canRelease(of) || of.status === "release_failed") &&
+    canRelease(of) &&
     action({
       label: "Force release",
       danger: true,
       title: `Force-release ${of.name}?`,
-      text: `This ends ${of.created_by_name}'s work at once. What is not on a volume is lost.`,
+      text: `This ends ${of.created_by_name}'s work at once. What it has not saved is lost.`,
       fields: <ReasonField description="Its owner sees it, and it goes in the audit log." data-autofocus />,
       run: (form) =>
         api.post("admin/allocations/{id}/force-release", { id: of.id }, { reason: form.text("reason") }),

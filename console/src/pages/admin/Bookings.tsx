@@ -3,7 +3,7 @@ import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { period } from "../../format/time";
 import { action, ActionButton } from "../../parts/actions";
-import { ReasonField } from "../../parts/fields";
+import { DateField, ReasonField } from "../../parts/fields";
 import { Page, Section } from "../../parts/layout";
 import { List } from "../../parts/tables";
 import { bookingColumns, toCome, useBookingFilter } from "../calendar/Bookings";
@@ -25,8 +25,8 @@ const plan = action({
     <>
       <TextInput name="node" label="Node" required autoComplete="off" data-autofocus />
       <div className="pair">
-        <TextInput name="start" type="datetime-local" label="Start" required />
-        <TextInput name="end" type="datetime-local" label="End" required />
+        <DateField name="start" type="datetime-local" label="Start" required />
+        <DateField name="end" type="datetime-local" label="End" required />
       </div>
       <ReasonField />
       <Checkbox

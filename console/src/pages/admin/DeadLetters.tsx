@@ -1,7 +1,6 @@
 import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { count } from "../../format/amounts";
-import { useWho } from "../../frame/who";
 import { action, ActionButton } from "../../parts/actions";
 import { TextFilter, useFilter } from "../../parts/filters";
 import { Page, Section } from "../../parts/layout";
@@ -12,7 +11,6 @@ const done = (sent: Schemas["Tally"]) => `${count(sent.count, "message")} will b
 
 export default function DeadLetters() {
   const [receiver] = useFilter("receiver");
-  const { operator } = useWho();
   const replayAll = action({
     label: "Replay all",
     title: "Replay them all?",
@@ -53,7 +51,7 @@ export default function DeadLetters() {
             ),
             "Given up": ({ dead_at }) => <When at={dead_at} />,
           }}
-          actions={({ id, type }) => [type, replay(id), operator && discard(id)]}
+          actions={({ id, type }) => [type, replay(id), discard(id)]}
           empty={[receiver ? "None for this receiver" : "No delivery has been given up"]}
         />
       </Section>

@@ -7,7 +7,7 @@ import { count, number } from "../../format/amounts";
 import { words } from "../../format/text";
 import { Page, Section } from "../../parts/layout";
 import { Empty, Loaded } from "../../parts/states";
-import { Legend, Status, toneOf } from "../../parts/values";
+import { Caveats, Legend, Status, toneOf } from "../../parts/values";
 import { useNodeFilters } from "./nodeParts";
 
 type Node = Schemas["FleetNode"];
@@ -31,7 +31,7 @@ const Tile = memo(function Tile({ node }: { node: Node }) {
     <Link to={`/admin/nodes/${node.id}`} className="tile">
       <span>
         <b>{node.name}</b>
-        {node.status !== "active" && <Status of={node.status} />}
+        {node.status === "active" ? <Caveats of={node} /> : <Status of={node.status} />}
       </span>
       <span className="slots" role="img" aria-label={slots.join(", ") || "No GPUs"}>
         {node.slots.map((slot) => (

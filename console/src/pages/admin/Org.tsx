@@ -64,7 +64,7 @@ export default function Org() {
           <>
             {operator && <Money id={id} />}
             <div className="columns">
-              <Members of="admin/orgs" id={id} manages={operator} />
+              <Members of="admin/orgs" id={id} role={operator ? "owner" : null} />
               <Section title="Projects">
                 <List
                   path="admin/orgs/{id}/projects"

@@ -7,7 +7,7 @@ import { Chart } from "../../parts/Chart";
 import { Figure, Page, Section } from "../../parts/layout";
 import { Empty, Loaded, Notice } from "../../parts/states";
 import { Table } from "../../parts/tables";
-import { Caveats, Meter } from "../../parts/values";
+import { Caveats, Meter, Said } from "../../parts/values";
 
 function pageOf({ resource_type, resource_id }: Schemas["Alert"]): string {
   const pages: Record<string, string> = {
@@ -41,7 +41,9 @@ function Dashboard(all: Schemas["Overview"]) {
           label="Waiting"
           note={
             all.longest_wait_seconds === null
-              ? "The queue is empty"
+              ? all.waiting
+                ? "For bookings to start"
+                : "The queue is empty"
               : `The longest for ${span(all.longest_wait_seconds)}`
           }
         >
@@ -57,7 +59,7 @@ function Dashboard(all: Schemas["Overview"]) {
       <Section title="Alerts">
         {alerts.map((alert) => (
           <Notice key={alert.kind + alert.resource_id} tone={alert.severity === "critical" ? "bad" : "warn"}>
-            {alert.message} <Link to={pageOf(alert)}>Look into it</Link>
+            <Said>{alert.message}</Said> <Link to={pageOf(alert)}>Look into it</Link>
           </Notice>
         ))}
         {all.more_alerts > 0 && <p className="quiet">And {count(all.more_alerts, "more alert")}.</p>}

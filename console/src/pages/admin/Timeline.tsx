@@ -9,7 +9,7 @@ import { ChoiceFilter, useFilter } from "../../parts/filters";
 import { Page, Section } from "../../parts/layout";
 import { Empty, Loaded } from "../../parts/states";
 import { More } from "../../parts/tables";
-import { Legend } from "../../parts/values";
+import { Caveats, Legend } from "../../parts/values";
 import { useNodeFilters } from "./nodeParts";
 
 type Claim = Schemas["Claim"];
@@ -65,7 +65,9 @@ function Row({ node, claims, scale }: { node: Schemas["FleetNode"]; claims: Clai
     });
   return (
     <div className="lane">
-      <Link to={`/admin/nodes/${node.id}`}>{node.name}</Link>
+      <div>
+        <Link to={`/admin/nodes/${node.id}`}>{node.name}</Link> <Caveats of={node} />
+      </div>
       <div className="track" style={{ height: Math.max(lanes * 8, 24) }}>
         {bars}
       </div>

@@ -30,7 +30,7 @@ function Profile({ of }: { of?: User }) {
   );
 }
 
-const profileIn = (form: Form) => ({ email: form.optional("email"), role: form.text<"user">("role") });
+const profileIn = (form: Form) => ({ email: form.text("email"), role: form.text<"user">("role") });
 
 const create = action({
   label: "New user",

@@ -1,10 +1,9 @@
 /** The operator's changes to an org's money. */
-import { TextInput } from "@mantine/core";
 import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { money } from "../../format/amounts";
 import { action } from "../../parts/actions";
-import { AmountField, ReasonField } from "../../parts/fields";
+import { AmountField, DateField, ReasonField } from "../../parts/fields";
 import type { Form } from "../../parts/form";
 
 const fields = (
@@ -32,7 +31,7 @@ export const grant = (id: string, name: string) =>
     fields: (
       <>
         {fields}
-        <TextInput name="expires" type="datetime-local" label="Expires" />
+        <DateField name="expires" type="datetime-local" label="Expires" />
       </>
     ),
     run: (form) =>
@@ -45,7 +44,7 @@ export const refund = (id: string, name: string, payment_id?: string) =>
     label: "Refund",
     danger: true,
     title: `Refund ${name}?`,
-    text: "It leaves their balance and goes back to the card. Only what was paid by card and is unspent can be refunded.",
+    text: "Only unspent card payments can be refunded. Within the refund window, the money leaves their balance and goes to the card. After it, it stays in the balance as a grant.",
     fields,
     run: (form) => api.post("admin/orgs/{id}/refunds", { id }, { ...body(form), payment_id }),
     done: ({ items }) =>

@@ -2,7 +2,7 @@ import { Button } from "@mantine/core";
 import { Download, SquareTerminal } from "lucide-react";
 import { lazy, Suspense } from "react";
 import { useParams } from "react-router";
-import { download } from "../../api/client";
+import { api, download } from "../../api/client";
 import { useGet } from "../../api/queries";
 import { moment } from "../../format/time";
 import { useWho } from "../../frame/who";
@@ -59,11 +59,21 @@ function KeptFiles({ of }: Of) {
     icon: <Download size={16} />,
     run: () => download("allocations/{id}/files/archive", { id: of.id }, `${of.name}.tar`),
   });
+  const erase = action({
+    label: "Delete",
+    danger: true,
+    title: `Delete the home folder of ${of.name}?`,
+    text: "Its files are lost.",
+    run: () => api.delete("allocations/{id}/files", { id: of.id }),
+    done: "Deleted.",
+  });
   return (
     <Section
       title="Its home folder"
       about={`It is kept until ${moment(of.files_kept_until)}.`}
-      actions={<ActionButton does={save} />}
+      actions={[save, erase].map((each) => (
+        <ActionButton key={each.label} does={each} />
+      ))}
     />
   );
 }
@@ -97,13 +107,13 @@ export default function Allocation() {
             {usable && <Shell of={of} />}
             {of.started_at && !of.simulated && (
               <>
-                {of.command && is("member") && <Logs key={`${of.id} ${of.attempts}`} of={of} />}
+                {of.command && <Logs key={`${of.id} ${of.attempts}`} of={of} />}
                 <Metrics of={of} />
               </>
             )}
-            {usable && !of.simulated && (
+            {is("member") && of.status === "active" && !of.simulated && (
               <div className="columns">
-                <Ssh of={of} />
+                {mine && <Ssh of={of} />}
                 <Ports of={of} />
               </div>
             )}

@@ -2,7 +2,7 @@ import { Button, Checkbox } from "@mantine/core";
 import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { commandLine } from "../../format/text";
-import { useProgram } from "../../frame/who";
+import { useProgram, useWho } from "../../frame/who";
 import { action, ActionButton } from "../../parts/actions";
 import { WholeField } from "../../parts/fields";
 import { Section } from "../../parts/layout";
@@ -23,7 +23,9 @@ export function Ssh({ of }: Of) {
   );
 }
 
-export function Ports({ of: { id } }: Of) {
+export function Ports({ of }: Of) {
+  const { id } = of;
+  const shares = useWho().controls(of);
   const open = action({
     label: "Open a port",
     title: "Open a port",
@@ -32,6 +34,7 @@ export function Ports({ of: { id } }: Of) {
       <>
         <WholeField name="port" label="Port" max={65535} defaultValue={8888} data-autofocus />
         <Checkbox
+          disabled={!shares}
           name="public"
           label="Make it public"
           description="Anyone who has its address can use it, without signing in."
@@ -79,7 +82,7 @@ export function Ports({ of: { id } }: Of) {
             </a>
           ),
         }}
-        actions={({ port }) => [`port ${port}`, close(port)]}
+        actions={({ port }) => [`port ${port}`, shares && close(port)]}
         empty={["No port is public"]}
       />
     </Section>

@@ -20,15 +20,15 @@ function useLog(id: string) {
     const decoder = new TextDecoder();
     let [offset, text, timeout, complete] = [0, "", 0, false];
     const read = async () => {
-      const response = await send(address("get", "allocations/{id}/logs", { id, offset, timeout }), {
-        signal: stop.signal,
-      });
+      const url = address("get", "allocations/{id}/logs", { id, offset, timeout, tail: SHOWN });
+      const response = await send(url, { signal: stop.signal });
       const more = await response.arrayBuffer();
       const end = Number(response.headers.get("x-log-end"));
       complete = response.headers.get("x-log-complete") === "true";
-      text = (text + decoder.decode(more, { stream: true })).slice(-SHOWN);
+      const before = offset + more.byteLength < end ? "" : text;
+      text = (before + decoder.decode(more, { stream: true })).slice(-SHOWN);
       [offset, timeout] = [end, 20];
-      setLog({ data: { text: plainLog(text), cut: text.length === SHOWN } });
+      setLog({ data: { text: plainLog(text), cut: end > SHOWN } });
       await pause(250);
     };
     void (async () => {

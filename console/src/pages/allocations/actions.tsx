@@ -53,7 +53,7 @@ export function release(of: Allocation): Offered {
       text:
         of.status === "requested"
           ? "It leaves the queue and loses its place."
-          : "Its processes end and charging stops. Keep what you need on a volume, because its home folder is erased.",
+          : "Its processes end and charging stops. Its home folder can be downloaded for as long as the policy keeps it, which may be not at all. Volumes stay.",
       run: () => api.post("allocations/{id}/release", { id: of.id }),
       done: `${of.name} is being released.`,
     })

@@ -10,7 +10,7 @@ import { useNow } from "../../parts/clock";
 import { ChoiceFilter, TextFilter, useFilter } from "../../parts/filters";
 import { Facts, Figure, Section } from "../../parts/layout";
 import { Notice } from "../../parts/states";
-import { Noted, Status, When } from "../../parts/values";
+import { Caveats, Noted, Said, Status, When } from "../../parts/values";
 
 export type Allocation = Schemas["Allocation"];
 export interface Of {
@@ -20,7 +20,7 @@ export interface Of {
 export const CURRENT = "requested,provisioning,active,releasing,release_failed";
 
 export const canRelease = ({ status }: Allocation) =>
-  ["requested", "provisioning", "active"].includes(status);
+  ["requested", "provisioning", "active", "release_failed"].includes(status);
 export const size = ({ gpus, sku }: Pick<Allocation, "gpus" | "sku">) => (gpus ? `${gpus} × ${sku}` : sku);
 
 /** The ledger is written at intervals. In between, the cost follows the clock. */
@@ -65,7 +65,11 @@ export function columns(base: string) {
         <Status of={of.status} />
       </Noted>
     ),
-    Size: (of: Allocation) => <Noted note={of.node_name}>{size(of)}</Noted>,
+    Size: (of: Allocation) => (
+      <Noted note={of.node_name}>
+        {size(of)} <Caveats of={of} />
+      </Noted>
+    ),
     Created: (of: Allocation) => <When at={of.created_at} />,
     ">Ran for": (of: Allocation) => <Ran of={of} />,
     ">Time left": (of: Allocation) => <Left of={of} />,
@@ -120,7 +124,11 @@ export function Progress({ of }: Of) {
           <Noted note={waitsFor(of)}>Waiting costs nothing. {start}</Noted>
         </Notice>
       ) : (
-        of.reason && <Notice tone={of.status.endsWith("failed") ? "bad" : "info"}>{of.reason}</Notice>
+        of.reason && (
+          <Notice tone={of.status.endsWith("failed") ? "bad" : "info"}>
+            <Said>{of.reason}</Said>
+          </Notice>
+        )
       )}
       {of.idle_ends_at && of.status === "active" && (
         <Notice tone="warn">
@@ -129,7 +137,7 @@ export function Progress({ of }: Of) {
       )}
       <div className="figures">
         <Figure
-          label={canRelease(of) ? "Cost so far" : "Cost"}
+          label={of.ended_at ? "Cost" : "Cost so far"}
           note={
             of.reservation_id
               ? "Paid through its booking"

@@ -4,7 +4,7 @@ import { api } from "../../api/client";
 import { useGet } from "../../api/queries";
 import type { Schemas } from "../../api/types";
 import { funds, money } from "../../format/amounts";
-import { useProject, useWho } from "../../frame/who";
+import { useManagesOrg, useProject, useWho } from "../../frame/who";
 import { action, ActionButton } from "../../parts/actions";
 import { AmountField } from "../../parts/fields";
 import { Page, Tabs } from "../../parts/layout";
@@ -42,10 +42,12 @@ function topUp({ minimum_deposit, maximum_deposit, currency }: Schemas["PaymentM
 
 function TopUp() {
   const methods = useGet("payments/methods", {}).data;
-  const { project, operator, is } = useWho();
+  const { project, operator } = useWho();
+  const pays = useManagesOrg();
   if (!methods) return null;
-  if (methods.card) return is("member") && <ActionButton does={topUp(methods)} variant="filled" />;
-  if (!operator) return <span className="quiet">To add funds, ask this cloud's operator.</span>;
+  if (methods.card && pays) return <ActionButton does={topUp(methods)} variant="filled" />;
+  const whom = methods.card ? "an admin of the org" : "this cloud's operator";
+  if (!operator) return <span className="quiet">To add funds, ask {whom}.</span>;
   return <ActionButton does={credit(project!.org_id, project!.org_name)} variant="filled" />;
 }
 

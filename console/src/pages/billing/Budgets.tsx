@@ -2,7 +2,7 @@ import { Checkbox, NativeSelect, TextInput } from "@mantine/core";
 import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { money } from "../../format/amounts";
-import { useWho } from "../../frame/who";
+import { useManagesOrg, useWho } from "../../frame/who";
 import { action, ActionButton } from "../../parts/actions";
 import { AmountField, WholeField } from "../../parts/fields";
 import type { Form } from "../../parts/form";
@@ -53,33 +53,34 @@ const limitIn = (form: Form) => ({
   action: form.text<"warn" | "refuse" | "stop">("action"),
 });
 
-const create = action({
-  label: "New budget",
-  title: "New budget",
-  fields: (
-    <>
-      <Limit />
-      <TextInput
-        name="member"
-        label="Only for"
-        placeholder="Everyone"
-        description="A username, or a service account's name."
-      />
-      <Checkbox name="whole_org" label="Count all the org's projects, not just this one" />
-    </>
-  ),
-  run: (form) =>
-    api.post(
-      "budgets",
-      {},
-      {
-        ...limitIn(form),
-        period: form.text<"month" | "total">("period"),
-        member: form.optional("member"),
-        whole_org: form.checked("whole_org"),
-      },
+const create = (managesOrg: boolean) =>
+  action({
+    label: "New budget",
+    title: "New budget",
+    fields: (
+      <>
+        <Limit />
+        <TextInput
+          name="member"
+          label="Only for"
+          placeholder="Everyone"
+          description="A username, or a service account's name."
+        />
+        {managesOrg && <Checkbox name="whole_org" label="Count all the org's projects, not just this one" />}
+      </>
     ),
-});
+    run: (form) =>
+      api.post(
+        "budgets",
+        {},
+        {
+          ...limitIn(form),
+          period: form.text<"month" | "total">("period"),
+          member: form.optional("member"),
+          whole_org: form.checked("whole_org"),
+        },
+      ),
+  });
 
 const change = (of: Budget) =>
   action({
@@ -100,11 +101,12 @@ const remove = (of: Budget) =>
 
 export function Budgets() {
   const manages = useWho().is("admin");
+  const mayChange: Record<string, boolean> = { project: manages, org: useManagesOrg() };
   return (
     <Section
       title="Budgets"
       about="Limits on what a project, a person or the org may spend."
-      actions={manages && <ActionButton does={create} />}
+      actions={manages && <ActionButton does={create(!!mayChange.org)} />}
     >
       <List
         path="budgets"
@@ -126,10 +128,7 @@ export function Budgets() {
           ),
           "At the limit": (of) => AT_THE_LIMIT[of.action] ?? of.action,
         }}
-        actions={(of) => [
-          covers(of),
-          ...(manages && of.set_by !== "operator" ? [change(of), remove(of)] : []),
-        ]}
+        actions={(of) => [covers(of), ...(mayChange[of.set_by] ? [change(of), remove(of)] : [])]}
         empty={["No budgets", "Spending is limited only by the balance."]}
       />
     </Section>

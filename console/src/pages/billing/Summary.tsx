@@ -45,7 +45,11 @@ function Figures() {
               <Figure
                 label="It lasts for"
                 note={
-                  runs_out_at_average && `At your usual rate: ${lasts(runs_out_at_average).toLowerCase()}`
+                  <>
+                    If what runs now ends at its time limit.{" "}
+                    {runs_out_at_average &&
+                      `At your usual rate: ${lasts(runs_out_at_average).toLowerCase()}.`}
+                  </>
                 }
               >
                 {runs_out_at ? lasts(runs_out_at) : "No end in sight"}

@@ -1,4 +1,4 @@
-import { Button, NativeSelect, TextInput } from "@mantine/core";
+import { Button, NativeSelect } from "@mantine/core";
 import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
 import { api } from "../../api/client";
@@ -10,7 +10,7 @@ import { obstacles } from "../../format/waiting";
 import { toast } from "../../parts/actions";
 import { useNow } from "../../parts/clock";
 import { Submit, submitted } from "../../parts/Dialogs";
-import { NameField, WholeField } from "../../parts/fields";
+import { DateField, NameField, WholeField } from "../../parts/fields";
 import type { Form } from "../../parts/form";
 import { Facts } from "../../parts/layout";
 import { Loaded, Notice, Problem } from "../../parts/states";
@@ -37,6 +37,7 @@ function Terms({ quote, move }: { quote: Schemas["Quote"]; move: (period: Period
               {period(first.start, first.end)}
             </Noted>
           ),
+          For: first && span((Date.parse(first.end) - Date.parse(first.start)) / 1000),
           Cost: quote.price && `${money(quote.price, quote.currency)}, whether or not you use it`,
           Cancelling: notice
             ? `Free until ${span(notice)} before the start. After that, ${refund}% comes back.`
@@ -83,7 +84,8 @@ export function Book({ sku, chosen, close }: { sku: Schemas["Sku"]; chosen: Peri
     time_zone: timeZone,
     repeat: rule ? `${rule};COUNT=${Number(times) || 1}` : undefined,
   };
-  const quote = useQuote(start < end ? request : null);
+  const wrong = end <= start ? "It has to end after it starts." : end <= now && "That time has passed.";
+  const quote = useQuote(wrong ? null : request);
   const book = useMutation({
     mutationFn: (form: Form) => api.post("reservations", {}, { ...request, name: form.optional("name") }),
     onSuccess: ({ name }) => {
@@ -93,12 +95,12 @@ export function Book({ sku, chosen, close }: { sku: Schemas["Sku"]; chosen: Peri
     onSettled: () => void refresh(),
   });
   const edge = (label: string, at: number, set: (at: number) => Period) => (
-    <TextInput
+    <DateField
       type="datetime-local"
       label={label}
       required
       value={localText(at)}
-      onChange={({ target }) => target.value && move(set(new Date(target.value).getTime()))}
+      set={(text) => move(set(new Date(text).getTime()))}
     />
   );
   const counts = sku.gpu_counts
@@ -128,10 +130,10 @@ export function Book({ sku, chosen, close }: { sku: Schemas["Sku"]; chosen: Peri
         )}
       </div>
       <section className="panel estimate" aria-label="Estimate" aria-live="polite">
-        {start < end ? (
+        {!wrong ? (
           <Loaded query={quote}>{(data) => <Terms quote={data} move={move} />}</Loaded>
         ) : (
-          <Notice tone="warn">It has to end after it starts.</Notice>
+          <Notice tone="warn">{wrong}</Notice>
         )}
       </section>
       <Problem error={book.error} />

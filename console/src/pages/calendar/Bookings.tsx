@@ -1,16 +1,17 @@
 import { NativeSelect } from "@mantine/core";
 import { useNavigate } from "react-router";
 import { api } from "../../api/client";
+import { useAll } from "../../api/queries";
 import type { Schemas } from "../../api/types";
 import { count, money } from "../../format/amounts";
-import { period } from "../../format/time";
+import { moment, period } from "../../format/time";
 import { useWho } from "../../frame/who";
 import { action, ActionButton } from "../../parts/actions";
 import { SpanField } from "../../parts/fields";
 import { ChoiceFilter, useFilter } from "../../parts/filters";
 import { Section } from "../../parts/layout";
-import { List } from "../../parts/tables";
-import { Noted, ShownOnce, Status } from "../../parts/values";
+import { List, Table } from "../../parts/tables";
+import { Noted, ShownOnce, Status, When } from "../../parts/values";
 import { size } from "../allocations/shared";
 
 type Booking = Schemas["Reservation"];
@@ -107,6 +108,31 @@ const subscribe = action({
   run: () => api.post("calendar-feeds", {}),
   show: ({ path }) => <ShownOnce label="The feed's address" text={location.origin + path} />,
 });
+
+export function Feeds() {
+  const allowed = useWho().is("member");
+  const feeds = useAll("calendar-feeds", {}, { enabled: allowed }).data;
+  const revoke = (id: string) =>
+    action({
+      label: "Revoke",
+      danger: true,
+      title: "Revoke this address?",
+      text: "Calendar apps that use it stop showing the bookings.",
+      run: () => api.delete("calendar-feeds/{id}", { id }),
+    });
+  return (
+    !!feeds?.length && (
+      <Section title="Addresses for calendar apps">
+        <Table
+          rows={feeds}
+          columns={{ Made: ({ created_at }) => <When at={created_at} /> }}
+          actions={({ id, created_at }) => [`the address of ${moment(created_at)}`, revoke(id)]}
+          empty={["No addresses"]}
+        />
+      </Section>
+    )
+  );
+}
 
 export function Bookings() {
   const { controls, is } = useWho();

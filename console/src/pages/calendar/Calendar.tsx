@@ -6,16 +6,19 @@ import { useAll, useGet } from "../../api/queries";
 import type { Schemas } from "../../api/types";
 import { localDate, midnight, readDate, timeZone } from "../../format/time";
 import { useWho } from "../../frame/who";
+import { toast } from "../../parts/actions";
 import { useNow } from "../../parts/clock";
 import { ChoiceFilter, useFilter } from "../../parts/filters";
 import { Page, Section } from "../../parts/layout";
 import { Empty, Loaded } from "../../parts/states";
-import { Legend } from "../../parts/values";
+import { Caveats, Legend } from "../../parts/values";
 import { cpuOnly } from "../marketplace/request";
 import { Book } from "./Book";
-import { Bookings, UPCOMING } from "./Bookings";
+import { Bookings, Feeds, UPCOMING } from "./Bookings";
 import { Grid } from "./Grid";
 import { hoursOfWeek, nextHour, type Period, periodOf, STEP_SECONDS } from "./week";
+
+const refuse = () => toast.set({ error: new Error("You are a viewer in this project, so you cannot book.") });
 
 function Week({ skus }: { skus: Schemas["Sku"][] }) {
   const now = useNow(60);
@@ -48,6 +51,7 @@ function Week({ skus }: { skus: Schemas["Sku"][] }) {
             options={skus.map((each) => [each.name, each.name])}
             otherwise={skus[0]!.name}
           />
+          <Caveats of={sku} />
           <ActionIcon
             variant="default"
             size={36}
@@ -82,7 +86,12 @@ function Week({ skus }: { skus: Schemas["Sku"][] }) {
       </div>
       <Loaded query={free}>
         {({ steps, total_gpus }) => (
-          <Grid hours={hoursOfWeek(first, steps, now)} total={total_gpus} booked={booked} choose={choose} />
+          <Grid
+            hours={hoursOfWeek(first, steps, now)}
+            total={total_gpus}
+            booked={booked}
+            choose={allowed ? choose : refuse}
+          />
         )}
       </Loaded>
       <p className="quiet small">
@@ -98,7 +107,10 @@ function Week({ skus }: { skus: Schemas["Sku"][] }) {
 export default function Calendar() {
   const skus = useAll("skus", {});
   return (
-    <Page title="Calendar" about={`Drag over the hours that you want. Times are in your zone, ${timeZone}.`}>
+    <Page
+      title="Calendar"
+      about={`Drag over the hours that you want, or tap the first. Times are in your zone, ${timeZone}.`}
+    >
       <Loaded query={skus}>
         {(all) => {
           const bookable = all
@@ -108,6 +120,7 @@ export default function Calendar() {
         }}
       </Loaded>
       <Bookings />
+      <Feeds />
     </Page>
   );
 }

@@ -16,6 +16,7 @@ import { resize } from "./Volumes";
 
 function Contents({ of: { id, name, node_id, file_system } }: { of: Schemas["Volume"] }) {
   const path = usePath();
+  const member = useWho().is("member");
   const placed = !!(node_id ?? file_system);
   const nodes = useAll("nodes", {}, { enabled: !placed }).data?.filter(
     (each) => each.status === "active" && !each.simulated,
@@ -45,8 +46,8 @@ function Contents({ of: { id, name, node_id, file_system } }: { of: Schemas["Vol
   return (
     <Folder
       top={name}
-      upload={useWho().is("member") ? upload : undefined}
-      actions={placed ? <ActionButton does={save(path)} /> : place}
+      upload={member ? upload : undefined}
+      actions={member && (placed ? <ActionButton does={save(path)} /> : place)}
     >
       {placed ? (
         <List
@@ -57,7 +58,7 @@ function Contents({ of: { id, name, node_id, file_system } }: { of: Schemas["Vol
             Changed: ({ modified_at }) => <When at={modified_at} />,
             ">Size": ({ size_bytes }) => size_bytes !== null && bytes(size_bytes),
           }}
-          actions={(each) => [nameOf(each.path), save(each.path)]}
+          actions={(each) => [nameOf(each.path), member && save(each.path)]}
           empty={["This folder is empty"]}
         />
       ) : (

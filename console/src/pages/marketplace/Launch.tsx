@@ -3,7 +3,7 @@ import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
 import { useNavigate } from "react-router";
 import { api } from "../../api/client";
-import { refresh, useAll, useQuote } from "../../api/queries";
+import { refresh, useAll, useGet, useQuote } from "../../api/queries";
 import type { Schemas } from "../../api/types";
 import { count, exactMoney, money } from "../../format/amounts";
 import { moment } from "../../format/time";
@@ -95,6 +95,9 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
   const quote = useQuote(booking ? null : { sku: sku.name, gpus, duration, preemptible, near_volumes });
   // What the quote says has to wait joins the queue. What it promised at once is refused rather than left waiting.
   const queue = quote.data?.available === false;
+  const booked = useGet("reservations/{id}", { id: booking }, { enabled: !!booking });
+  const next = booked.data?.occurrences.find(({ status }) => ["confirmed", "active"].includes(status));
+  const later = next?.status === "confirmed" && next.start;
   const whole = (request: Request): Request => ({
     ...request,
     sku: sku.name,
@@ -111,6 +114,7 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
       setTyped(readRequest(new Form(form)));
     } catch {
       // A line that is half typed. Launching says what is wrong with it.
+      setTyped({ ...readRequest(new Form(form), {}), env: typed.env });
     }
   };
   const counts = sku.gpu_counts.map((each) => ({ value: String(each), label: count(each, unitOf(sku)) }));
@@ -135,7 +139,14 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
       </div>
       <Extras request={typed} />
       {booking ? (
-        <Notice>It runs on your booking, which is paid for already.</Notice>
+        <Loaded query={booked}>
+          {({ name }) => (
+            <Notice>
+              It runs on the booking {name}, which is paid for already.{" "}
+              {later && `It starts at ${moment(later)}.`}
+            </Notice>
+          )}
+        </Loaded>
       ) : (
         <section className="panel estimate" aria-label="Estimate" aria-live="polite">
           <Loaded query={quote}>{(data) => <Estimate quote={data} />}</Loaded>
@@ -144,7 +155,7 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
       <Copyable label="The same on the command line" text={equalCommand(whole(typed), program)} />
       <Problem error={launch.error} />
       <Submit of={launch} disabled={quote.isLoading || hopeless(quote.data)}>
-        {queue ? "Join the queue" : "Launch now"}
+        {later ? "Launch at its start" : queue ? "Join the queue" : "Launch now"}
       </Submit>
     </form>
   );

@@ -7,7 +7,7 @@ import { count, exactMoney, mebibytes, number } from "../../format/amounts";
 import { useWho } from "../../frame/who";
 import { ChoiceFilter, TextFilter, useFilter } from "../../parts/filters";
 import { Page } from "../../parts/layout";
-import { Empty, Loaded, Notice } from "../../parts/states";
+import { Empty, Loaded, Loading, Notice, Problem } from "../../parts/states";
 import { Caveats, Meter } from "../../parts/values";
 import { Launch } from "./Launch";
 import { cpuOnly, unitOf } from "./request";
@@ -70,12 +70,14 @@ function Offer({ sku, stock }: { sku: Schemas["Sku"]; stock?: Schemas["Availabil
 export default function Marketplace() {
   const skus = useAll("skus", {});
   // Other tenants' starts and ends send this project no event.
-  const stocks = useAll("availability", {}, { every: 5 }).data;
+  const stocks = useAll("availability", {}, { every: 5 });
   const search = useFilter("search")[0].toLowerCase();
   const [only] = useFilter("only");
   const [launching, launch] = useFilter("launch");
+  const [, book] = useFilter("booking");
+  const close = () => [launch, book].forEach((set) => set(""));
   const { is, operator } = useWho();
-  const stockOf = (sku: Schemas["Sku"]) => stocks?.find((each) => each.sku === sku.name);
+  const stockOf = (sku: Schemas["Sku"]) => stocks.data?.find((each) => each.sku === sku.name);
   const wanted = (sku: Schemas["Sku"]) =>
     `${sku.name} ${sku.description}`.toLowerCase().includes(search) &&
     (!only || !!(cpuOnly(sku) ? stockOf(sku)?.nodes : stockOf(sku)?.free_gpus));
@@ -102,6 +104,7 @@ export default function Marketplace() {
       {!is("member") && (
         <Notice>You are a viewer in this project. Ask its admin for the member role to launch.</Notice>
       )}
+      <Problem error={stocks.error} retry={stocks.refetch} />
       <Loaded query={skus}>
         {(all) => {
           const shown = all
@@ -113,6 +116,7 @@ export default function Marketplace() {
                 {operator && <Link to="/admin/skus">Add a SKU</Link>}
               </Empty>
             );
+          if (only && !stocks.data) return !stocks.error && <Loading />;
           if (!shown.length) return <Empty title="No offer matches">Change the filters to see more.</Empty>;
           return (
             <div className="offers">
@@ -123,7 +127,7 @@ export default function Marketplace() {
           );
         }}
       </Loaded>
-      <Modal opened={!!chosen} onClose={() => launch("")} title={`Launch ${launching}`} size={600}>
+      <Modal opened={!!chosen} onClose={close} title={`Launch ${launching}`} size={600}>
         {chosen && <Launch key={chosen.name} sku={chosen} />}
       </Modal>
     </Page>

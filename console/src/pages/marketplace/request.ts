@@ -9,9 +9,8 @@ export const cpuOnly = (sku: Schemas["Sku"]) => sku.gpu_counts.every((gpus) => g
 export const unitOf = (sku: Schemas["Sku"]) =>
   ({ mig: "slice", shared: "share" })[sku.slot_kind ?? ""] ?? "GPU";
 
-export function readRequest(form: Form): Request {
+export function readRequest(form: Form, env = form.pairs("Environment")): Request {
   const command = form.text("command");
-  const env = form.pairs("Environment");
   return {
     name: form.optional("name"),
     gpus: form.number("gpus"),

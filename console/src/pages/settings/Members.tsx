@@ -2,7 +2,7 @@ import { NativeSelect, TextInput } from "@mantine/core";
 import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { words } from "../../format/text";
-import { type Role, ROLES } from "../../frame/who";
+import { atLeast, type Role, ROLES, useWho } from "../../frame/who";
 import { action, ActionButton } from "../../parts/actions";
 import { choices } from "../../parts/fields";
 import { Section } from "../../parts/layout";
@@ -28,10 +28,15 @@ export function RoleField({ value = "member", roles = ROLES }: { value?: string;
 interface Props {
   of: "projects" | "orgs" | "admin/orgs";
   id: string;
-  manages: boolean;
+  /** The reader's own. Nobody gives or takes a higher one. */
+  role?: string | null;
 }
 
-export function Members({ of, id, manages }: Props) {
+const upTo = (role: Props["role"]) => ROLES.filter((each) => atLeast(role, each));
+
+export function Members({ of, id, role: mine }: Props) {
+  const me = useWho().user.id;
+  const manages = atLeast(mine, "admin");
   const path = `${of}/{id}/members/{user}` as const;
   const add = action({
     label: "Add a member",
@@ -48,15 +53,15 @@ export function Members({ of, id, manages }: Props) {
     action({
       label: "Change role",
       title: `${username}'s role`,
-      fields: <RoleField value={role} />,
+      fields: <RoleField value={role} roles={upTo(mine)} />,
       run: (form) => api.put(path, { id, user }, { role: form.text<Role>("role") }),
     });
   const remove = ({ user_id: user, username }: Member) =>
     action({
-      label: "Remove",
+      label: user === me ? "Leave" : "Remove",
       danger: true,
-      title: `Remove ${username}?`,
-      text: "They lose the access that this role gave them, at once.",
+      title: user === me ? `Leave this ${of === "projects" ? "project" : "org"}?` : `Remove ${username}?`,
+      text: `${user === me ? "You lose" : "They lose"} the access that this role gave, at once.`,
       run: () => api.delete(path, { id, user }),
     });
   const own = (member: Member) => (of === "projects") === !!member.project_id;
@@ -83,24 +88,28 @@ export function Members({ of, id, manages }: Props) {
             </Noted>
           ),
         }}
-        actions={(member) => [
-          member.username,
-          ...(manages ? [own(member) && change(member), remove(member)] : []),
-        ]}
+        actions={(member) => {
+          const mayChange = manages && atLeast(mine, member.role as Role);
+          return [
+            member.username,
+            mayChange && own(member) && change(member),
+            (mayChange || member.user_id === me) && remove(member),
+          ];
+        }}
         empty={["No members of its own"]}
       />
     </Section>
   );
 }
 
-export function Invitations({ of, id }: { of: "projects" | "orgs"; id: string }) {
+export function Invitations({ of, id, role: mine }: Props & { of: "projects" | "orgs" }) {
   const invite = action({
     label: "Invite by link",
     title: "Invite by link",
     fields: (
       <>
         <TextInput name="note" label="Whom it is for" autoComplete="off" data-autofocus />
-        <RoleField />
+        <RoleField roles={upTo(mine)} />
       </>
     ),
     run: (form) =>

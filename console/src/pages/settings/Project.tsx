@@ -1,7 +1,7 @@
 import { Textarea, TextInput } from "@mantine/core";
 import { Route, Routes } from "react-router";
 import { api } from "../../api/client";
-import { useAll } from "../../api/queries";
+import { readAll, useAll } from "../../api/queries";
 import { atLeast, useProject, useWho } from "../../frame/who";
 import { action, ActionButton } from "../../parts/actions";
 import { Page, Section, Tabs } from "../../parts/layout";
@@ -13,11 +13,11 @@ import { Invitations, Members } from "./Members";
 import { ServiceAccounts } from "./ServiceAccounts";
 import { Webhooks } from "./Webhooks";
 
-function People({ of, id, manages }: { of: "projects" | "orgs"; id: string; manages: boolean }) {
+function People({ of, id, role }: { of: "projects" | "orgs"; id: string; role?: string | null }) {
   return (
     <>
-      <Members of={of} id={id} manages={manages} />
-      {manages && <Invitations of={of} id={id} />}
+      <Members of={of} id={id} role={role} />
+      {atLeast(role, "admin") && <Invitations of={of} id={id} role={role} />}
     </>
   );
 }
@@ -28,7 +28,7 @@ function OrgPeople({ id }: { id: string }) {
       {(orgs) => {
         const role = orgs.find((org) => org.id === id)?.role;
         return role ? (
-          <People of="orgs" id={id} manages={atLeast(role, "admin")} />
+          <People of="orgs" id={id} role={role} />
         ) : (
           <NotAllowed>You are a member of this project, but not of its org.</NotAllowed>
         );
@@ -64,8 +64,12 @@ const setSecret = (name?: string) =>
         />
       </>
     ),
-    run: (form) =>
-      api.put("secrets/{name}", { name: name ?? form.text("name") }, { value: form.raw("value") }),
+    run: async (form) => {
+      const chosen = name ?? form.text("name");
+      if (!name && (await readAll("secrets", {})).some((each) => each.name === chosen))
+        throw new Error(`There is a secret named ${chosen}. To change its value, choose Replace in its row.`);
+      return api.put("secrets/{name}", { name: chosen }, { value: form.raw("value") });
+    },
     done: "Saved.",
   });
 
@@ -114,7 +118,7 @@ export default function Project() {
     <Page title={`Project ${name}`} about={`In the org ${org_name}. Your role is ${role}.`}>
       <Tabs label="Project" tabs={TABS} />
       <Routes>
-        <Route index element={<People of="projects" id={id} manages={manages} />} />
+        <Route index element={<People of="projects" id={id} role={role} />} />
         <Route path="org" element={<OrgPeople id={org_id} />} />
         <Route path="service-accounts" element={<ServiceAccounts />} />
         <Route path="secrets" element={<Secrets />} />

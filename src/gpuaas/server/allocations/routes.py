@@ -84,13 +84,18 @@ async def get_logs(
     id: str,
     offset: Annotated[int, Query(ge=0, le=2**62)] = 0,
     timeout: Timeout = 0,
+    tail: Annotated[int | None, Query(ge=0, le=2**62)] = None,
 ) -> Response:
     """The command's stdout and stderr from byte `offset`, waiting up to `timeout` for there to be any.
+
+    With `tail`, only the last so many bytes of that.
 
     To follow, ask again from the header `X-Log-End` until `X-Log-Complete` is `true`.
     """
     allocation = await views.get(db, id, caller.project_id)
     extent = await output.extent(db, allocation.id, offset, timeout)
+    if tail is not None:
+        offset = max(offset, extent.end - tail)
     headers = {
         "X-Log-End": str(extent.end),
         "X-Log-Complete": str(extent.complete).lower(),

@@ -93,5 +93,6 @@ async def require(
 
 
 def how_to_add_money(db: Reader) -> str:
-    cards = db.process.settings.stripe_secret_key
-    return "Top up with `gpuaas billing top-up AMOUNT`." if cards else "Ask an admin for credit."
+    if db.process.settings.stripe_secret_key:
+        return "Add funds in the console, or with `gpuaas billing top-up AMOUNT`."
+    return "Ask an admin for credit."
