@@ -4,6 +4,8 @@ import asyncio
 
 from gpuaas.agent.drivers.base import CleanupFailed, Exit
 
+DIGEST = "sha256:" + "5c" * 32
+
 
 class ScriptedWorkload:
     def __init__(self, driver, spec, gpus):
@@ -12,6 +14,7 @@ class ScriptedWorkload:
         self.output = driver.folder / spec.id
         self.output.touch()
         self.gpu_ids = spec.gpu_ids
+        self.image_digest = spec.image and DIGEST
         self.busy = False
         self.used = None
         """What a measurement finds."""
@@ -96,6 +99,17 @@ class ScriptedDriver:
         self.may_reply.set()
         self.asked_to_start = 0
         self.start_failure = None
+        self.no_images = None
+        self.pulled = asyncio.Event()
+        self.pulled.set()
+        self.pull_failure = None
+
+    async def pull(self, image, progress):
+        progress(4096)
+        await self.pulled.wait()
+        if self.pull_failure:
+            raise self.pull_failure
+        return image
 
     def volume_owner(self, project_id):
         return None

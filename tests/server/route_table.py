@@ -157,7 +157,7 @@ EXAMPLES = [
     Example("DELETE", "allocations/{ended_job}/files", "member"),
     Example("DELETE", "admin/allocations/{ended_job}/files", "admin"),
     Example("POST", "volumes", "member", {"name": "new"}),
-    *_reads("viewer", "volumes", "volumes/{volume}", "file-systems", "host-mounts", "secrets"),
+    *_reads("viewer", "volumes", "volumes/{volume}", "file-systems", "host-mounts", "secrets", "registries"),
     *_reads("member", "volumes/{volume}/files"),
     Example("GET", "volumes/{volume}/files/archive", "member", elsewhere=True),
     Example("PUT", "volumes/{volume}/files?path=new", "member", {"any": "bytes"}, elsewhere=True),
@@ -173,6 +173,8 @@ EXAMPLES = [
     Example("DELETE", "admin/site-users/{guest}", "admin"),
     Example("PUT", "secrets/{new_name}", "manager", {"value": "new"}),
     Example("DELETE", "secrets/{secret}", "manager"),
+    Example("PUT", "registries/{new_name}", "manager", {"username": "ada", "password": "new"}),
+    Example("DELETE", "registries/{registry}", "manager"),
     Example("POST", "allocations/{job}/terminal-token", "member"),
     *_reads("viewer", *(f"allocations/{{job}}/{path}" for path in ("terminals", "ports", "ports/{port}"))),
     *_reads("admin", *(f"admin/recordings{path}" for path in ("", "/{terminal}", "/{terminal}/download"))),
@@ -276,6 +278,9 @@ class Scene:
             "account": "ci",
             "new_name": "NEW",
             "secret": (await alice.ok("PUT", "secrets/OLD", {"value": "old"}))["name"],
+            "registry": (await alice.ok("PUT", "registries/old.test", {"username": "a", "password": "b"}))[
+                "host"
+            ],
             "policy": "allocation.max_queued_per_user",
             "invitation_token": (await admin.post("orgs/admin/invitations", {}))["token"],
         }

@@ -12,6 +12,7 @@ const OBSTACLES: Record<string, string> = {
   node_offline: "Offline",
   node_draining: "Draining",
   too_small: "Too small",
+  no_images: "Cannot run images",
   duration_capped: "Only shorter work allowed",
   bookings_only: "Kept for bookings",
 };

@@ -8,7 +8,7 @@ const TONES = {
   good: "active available confirmed credited ok ready succeeded enabled success done",
   info: "provisioning releasing in_use enrolling processing initiated creating deleting",
   warn: "requested pending draining warning cleanup_blocked proposed",
-  bad: "failed release_failed offline quarantined missing exceeded failed_reconcile critical denied lost refused recut_failed layout_lost",
+  bad: "degraded failed release_failed offline quarantined missing exceeded failed_reconcile critical denied lost refused recut_failed layout_lost",
 };
 
 /** A state that this console does not know is shown plainly. */

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from websockets.asyncio.client import ClientConnection
 
 from gpuaas import __version__
-from gpuaas.agent import identity, orders, sampling
+from gpuaas.agent import identity, orders, readiness, sampling
 from gpuaas.agent.activity import Activity
 from gpuaas.agent.drivers.base import Driver
 from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
@@ -88,6 +88,8 @@ class Agent:
                 self._terminals = Terminals(self._state_dir / "terminals", self._send, tasks)
                 self._activity = Activity(runner.all_running)
                 self._sampler = sampling.Sampler(runner.all_running)
+                self._readiness = readiness.Watch(runner.all_running, self._gpus)
+                tasks.create_task(self._readiness.run())
                 self._warnings = Warnings(self._state_dir / "warnings.json", self._terminals)
                 self._streams = Streams(runner, self._terminals, self._activity, self._warnings, tasks)
                 self._tasks = tasks
@@ -131,6 +133,7 @@ class Agent:
                 fences=list(self._driver.fences),
                 group_address=self._driver.group_address,
                 recuts=recuts,
+                no_images=self._driver.no_images,
             )
             if probed or hardware != self._hardware:
                 self._hardware = hardware
@@ -214,6 +217,7 @@ class Agent:
                     idle_seconds=self._activity.idle_seconds(),
                     unix_time=time.time(),
                     samples=self._sampler.take(only_first=early),
+                    complaints=self._readiness.complaints,
                 )
             )
             if self._sampler.wants_scan():

@@ -33,6 +33,19 @@ async def serve(stream: ClientConnection, workload: Workload, port: int, traffic
         await splice(stream, inside, traffic)
 
 
+async def connect(workload: Workload, host: str, port: int) -> socket.socket:
+    """From the workload's network, and so through its filter. Raises OSError."""
+    fault = OSError(f"{host} has no address")
+    for family, *_, address in await asyncio.get_running_loop().getaddrinfo(
+        host, port, type=socket.SOCK_STREAM
+    ):
+        try:
+            return await _connected(await workload.new_socket(family), str(address[0]), port)
+        except OSError as error:
+            fault = error
+    raise fault
+
+
 async def splice(stream: ClientConnection, inside: socket.socket, traffic: Traffic) -> None:
     """Until the stream closes. Neither side is read faster than the other takes it."""
     loop = asyncio.get_running_loop()

@@ -23,9 +23,9 @@ from gpuaas.agent.store import Store
 from gpuaas.wire.files import write_private
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.lifetimes import first_to_end
-from gpuaas.wire.protocol import Ended, NodeMessage, Started
+from gpuaas.wire.protocol import Ended, NodeMessage, Pulling, Started
 from gpuaas.wire.tasks import StopWorkload
-from gpuaas.wire.workloads import WorkloadSpec
+from gpuaas.wire.workloads import Image, WorkloadSpec
 
 log = structlog.get_logger()
 _REMEMBER_SECONDS = 600
@@ -144,14 +144,31 @@ class Runner:
 
     def _report(self, run: _Run) -> None:
         age = max(0, run.workload.age_seconds()) if run.workload else None
+        digest = run.workload.image_digest if run.workload else None
         if run.end:
-            self._send(msgspec.structs.replace(run.end, age_seconds=age))
+            self._send(msgspec.structs.replace(run.end, age_seconds=age, image_digest=digest))
         elif age is not None:
-            self._send(Started(workload_id=run.id, age_seconds=age))
+            self._send(Started(workload_id=run.id, age_seconds=age, image_digest=digest))
+
+    async def _pull(self, run: _Run, image: Image) -> Image:
+        def tell(done_bytes: int | None) -> None:
+            self._send(Pulling(workload_id=run.id, done_bytes=done_bytes))
+
+        async def pull() -> None:
+            nonlocal image
+            image = await self._driver.pull(image, tell)
+
+        await first_to_end(pull(), run.stop_asked.wait())
+        if run.stop_asked.is_set():
+            raise StartFailed("start_timeout", "It was stopped before its image had reached the node.")
+        tell(None)
+        return image
 
     async def _start(self, run: _Run, spec: WorkloadSpec) -> None:
         try:
             async with self.incoming.archive_of(spec, run.stop_asked):
+                if spec.image:
+                    spec = msgspec.structs.replace(spec, image=await self._pull(run, spec.image))
                 known = units.resolve(await self._gpus(), spec.gpu_ids) if spec.gpu_ids else {}
                 if absent := [gpu_id for gpu_id in spec.gpu_ids if gpu_id not in known]:
                     raise StartFailed("gpu_unavailable", f"The node cannot find {absent[0]}. Try again.")

@@ -47,6 +47,8 @@ async def serve(
             discovery = Discovery(state_dir, fake_gpus=fake_gpus)
             if driver.no_groups:
                 log.info("this node cannot join groups", detail=driver.no_groups)
+            if driver.no_images:
+                log.info("this node cannot run images", detail=driver.no_images)
             await Agent(state_dir, me, driver, discovery.scan, discovery.cut).run()
         finally:
             await driver.close()

@@ -63,7 +63,13 @@ class Streams:
                 workload = self._running(request.workload_id)
                 traffic = self._activity.connected(workload)
                 with self._warnings.also_over_ssh(workload, traffic):
-                    await ssh.serve(stream, workload, request, traffic)
+                    if workload.image_digest:
+                        # asyncssh takes a while to load, and many nodes never need it.
+                        from gpuaas.agent import image_ssh
+
+                        await image_ssh.serve(stream, workload, request, traffic)
+                    else:
+                        await ssh.serve(stream, workload, request, traffic)
 
     def _running(self, workload_id: str) -> Workload:
         if workload := self._runner.running(workload_id):

@@ -43,6 +43,12 @@ Env = Annotated[
     list[str] | None,
     typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="A variable for the command. Can be repeated."),
 ]
+Image = Annotated[
+    str | None, typer.Option(help="An OCI image, as in ubuntu:24.04. Without it, the node's own software.")
+]
+Entrypoint = Annotated[
+    bool, typer.Option("--entrypoint", help="Run the image's own, with the command as its arguments, if any.")
+]
 Volumes = Annotated[
     list[str] | None,
     typer.Option("--volume", "-v", metavar="NAME:PATH[:ro]", help="Mount a volume. Can be repeated."),
@@ -74,6 +80,8 @@ def once_active(client: Client, reference: str) -> Allocation:
     """Or once it has got past that."""
     if (allocation := client.allocations.get(reference)).status == "requested":
         note(f"{allocation.name}: {allocation.reason} Ctrl-C stops waiting.")
+    elif allocation.status == "provisioning" and allocation.image:
+        note(f"{allocation.name}: its node is getting {allocation.image}. Ctrl-C stops waiting.")
     waiting = allocation.status in ("requested", "provisioning")
     return client.allocations.wait(allocation.id, "active") if waiting else allocation
 
@@ -109,6 +117,8 @@ def create(
     gpus: Gpus = None,
     name: Name = None,
     duration: Duration = None,
+    image: Image = None,
+    entrypoint: Entrypoint = False,
     env: Env = None,
     labels: Labels = None,
     volumes: Volumes = None,
@@ -136,6 +146,8 @@ def create(
             sku=sku,
             gpus=gpus,
             command=command,
+            image=image,
+            entrypoint=entrypoint,
             name=name,
             env=arguments.variables(env),
             duration=duration,

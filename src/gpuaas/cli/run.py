@@ -32,9 +32,11 @@ _ANSWER_SECONDS, _WINDING_UP_SECONDS = 3, 20
 
 @app.command(context_settings=allocations.COMMAND_COMES_LAST)
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")] = None,
     sku: allocations.Sku = None,
     gpus: allocations.Gpus = None,
+    image: allocations.Image = None,
+    entrypoint: allocations.Entrypoint = False,
     duration: allocations.Duration = None,
     name: allocations.Name = None,
     env: allocations.Env = None,
@@ -68,8 +70,10 @@ def run(
     """Run a command on rented capacity.
 
     Waits its turn, streams the output, exits with the command's code, and prints the cost on stderr. Ctrl-C stops
-    the command and the charge.
+    the command and the charge. With --image and no command, the image's own runs.
     """
+    if not (command or image):
+        raise Problem("Name a command, as in `gpuaas run -- nproc`, or an --image that has its own.")
     _check_fetches(fetch or (), volumes or (), detach)
     variables = arguments.variables(env)
     with session() as client:
@@ -84,7 +88,9 @@ def run(
             nodes,
             sku=sku,
             gpus=gpus,
-            command=command,
+            command=command or None,
+            image=image,
+            entrypoint=entrypoint or not command,
             name=name,
             env=variables,
             duration=duration,
@@ -245,8 +251,9 @@ def _receipt(job: Allocation) -> str:
         return f"{job.name} did not run, and {cost}."
     size = (f"{job.gpus} GPU{'s' * (job.gpus != 1)}" if job.gpus else "CPUs") + pretence(job) + isolation(job)
     seconds = (job.ended_at - job.started_at).total_seconds()
+    kind = "preempted" if job.preemptible else "failed"
     earlier = (
-        f" after {job.attempts - 1} preempted attempt{'s' * (job.attempts > 2)}" if job.attempts > 1 else ""
+        f" after {job.attempts - 1} {kind} attempt{'s' * (job.attempts > 2)}" if job.attempts > 1 else ""
     )
     return f"{job.name} ran for {seconds:.2f} s on {size} of {job.sku}{earlier}, and {cost}."
 

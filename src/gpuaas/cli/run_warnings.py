@@ -1,4 +1,4 @@
-"""What `gpuaas run` says on stderr while it attends a job: of money that runs out, and of an end that nears."""
+"""What `gpuaas run` says on stderr while it attends a job: of its pull, of money, and of an end that nears."""
 
 import threading
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from gpuaas.sdk import Allocation, Client, GpuaasError
 
 _MUCH_SOONER = timedelta(minutes=5)
 _SOON = timedelta(minutes=10)
-_FIRST_SECONDS, _LATER_SECONDS = 1, 30
+_FIRST_SECONDS, _PULLING_SECONDS, _LATER_SECONDS = 1, 5, 30
 
 
 def pass_on(client: Client, job: Allocation, ended: threading.Event) -> None:
@@ -21,7 +21,9 @@ def pass_on(client: Client, job: Allocation, ended: threading.Event) -> None:
     while not ended.wait(pause):
         pause = min(2 * pause, _LATER_SECONDS)
         with suppress(GpuaasError):
-            for news in _news_of(client.allocations.get(job.id)):
+            if (now_as := client.allocations.get(job.id)).pulled_bytes is not None:
+                pause = min(pause, _PULLING_SECONDS)
+            for news in _news_of(now_as):
                 if news not in said and not ended.is_set():
                     note(news)
                     said.add(news)
@@ -44,8 +46,15 @@ def _news_of(job: Allocation) -> Iterator[str]:
     keep = f"Keep it with `gpuaas allocations extend {job.name}`."
     if job.reservation_id:
         keep = f"Get more time with `gpuaas reservations extend {job.occurrence_id}`."
-    if preempted := job.attempts - (job.status != "requested") if job.attempts else 0:
-        yield f"{job.name} was preempted, and runs afresh as attempt {preempted + 1}."
+    if earlier := job.attempts - (job.status != "requested") if job.attempts else 0:
+        what = "was preempted" if job.preemptible else "could not use its GPUs"
+        yield f"{job.name} {what}, and runs afresh as attempt {earlier + 1}."
+    if job.pulled_bytes is not None:
+        yield f"Pulling {job.image}. That time is not charged."
+    if job.pulled_bytes:
+        yield f"{job.pulled_bytes / 1e6:,.0f} MB have come."
+    if job.degraded:
+        yield f"Warning: {job.name} cannot use its GPUs: {job.degraded}."
     if job.idle_ends_at:
         yield f"Warning: {job.name} is idle, and is released at {job.idle_ends_at.astimezone():%H:%M:%S}. {keep}"
     if job.status == "active" and job.ends_at and job.started_at:

@@ -41,6 +41,7 @@ _LOADED_LATE = (
     "billing",
     "calendar",
     "delivery",
+    "images",
     "metrics",
     "overview",
     "sign_in",
@@ -90,6 +91,7 @@ if TYPE_CHECKING:
         Webhook,
         WebhookWithSecret,
     )
+    from gpuaas.wire.images import Registry
     from gpuaas.wire.metrics import AllocationMetrics, GpuSample, MetricSample
     from gpuaas.wire.overview import Alert, Claim, FleetNode, FleetSlot, Hour, Overview
     from gpuaas.wire.sign_in import SignInLink
@@ -190,6 +192,7 @@ __all__ = [
     "Quote",
     "Recording",
     "Refund",
+    "Registry",
     "Reservation",
     "Revenue",
     "Secret",

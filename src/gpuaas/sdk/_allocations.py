@@ -34,8 +34,10 @@ class Wanted(TypedDict, total=False):
 
 
 class Terms(Wanted, total=False):
-    """How work waits, and how it ends."""
+    """What work runs in, how it waits, and how it ends."""
 
+    image: str | None
+    entrypoint: bool
     priority: int | None
     preemptible: bool
     requeue: bool

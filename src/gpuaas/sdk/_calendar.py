@@ -59,10 +59,13 @@ class Quotes(Area):
         start: When | None = None,
         priority: int | None = None,
         preemptible: bool = False,
+        with_image: bool = False,
         **what: Unpack[Booking],
     ) -> Quote:
         """With a `start`, for a booking. Otherwise for work that starts as soon as it can."""
-        body = request_body(start=start, priority=priority, preemptible=preemptible, **what)
+        body = request_body(
+            start=start, priority=priority, preemptible=preemptible, with_image=with_image, **what
+        )
         return self._http.change(Quote, "POST", "quotes", body)
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpuaas.sdk._billing import Billing
     from gpuaas.sdk._calendar import Groups, Quotes, Reservations
     from gpuaas.sdk._live import Events, Notifications
+    from gpuaas.sdk._registries import Registries
     from gpuaas.sdk._run_files import RunFiles
     from gpuaas.sdk._secrets import Secrets
     from gpuaas.sdk._ssh_keys import SshKeys
@@ -85,6 +86,12 @@ class Client:
         from gpuaas.sdk._secrets import Secrets
 
         return Secrets(self._http)
+
+    @cached_property
+    def registries(self) -> "Registries":
+        from gpuaas.sdk._registries import Registries
+
+        return Registries(self._http)
 
     @cached_property
     def run_files(self) -> "RunFiles":

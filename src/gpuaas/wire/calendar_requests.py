@@ -85,6 +85,10 @@ class QuoteRequest(Wanted):
     time_zone: TimeZone | None = None
     repeat: Rule | None = None
     near_volumes: VolumeNames = Field([])
+    with_image: bool = Field(False, description="Only nodes that can run images.")
+
+    def needs_images(self) -> bool:
+        return self.with_image
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -52,7 +52,11 @@ TYPES = {
     "provisioning.release_failed": _allocation("A node could not prove its clean-up"),
     "provisioning.force_release_requested": _allocation("Staff, or an empty balance, ended an allocation"),
     "provisioning.preempted": _allocation("A preemptible allocation was told to leave"),
-    "provisioning.requeued": _allocation("A preempted allocation is waiting again"),
+    "provisioning.requeued": _allocation(
+        "An allocation that was preempted, or did not see its GPUs, waits again"
+    ),
+    "provisioning.degraded": _allocation("A running allocation can no longer use its GPUs"),
+    "provisioning.recovered": _allocation("Such an allocation can use them again"),
     "provisioning.end_changed": _allocation("An allocation was given more time, or less"),
     "provisioning.ending_soon": _warning("An allocation is near its time limit"),
     "provisioning.idle": _warning("An allocation will be reclaimed if it stays idle"),
@@ -97,6 +101,9 @@ TYPES = {
     "nodes.offline": _node("A node stopped answering"),
     "nodes.online": _node("A node answers again"),
     "nodes.gpu_missing": _node("A node no longer reports one of its GPUs", gpu_id=str),
+    "nodes.gpu_not_ready": _node(
+        "A workload did not see its GPUs at its start", gpu_ids=list[str], reason=str
+    ),
     "nodes.gpu_recutting": _node("A node was told to re-cut a GPU", gpu_id=str),
     "nodes.gpu_recut": _node("A GPU has the layout that was ordered", gpu_id=str, kind=str),
     "nodes.gpu_recut_failed": _node("A GPU could not be re-cut, and is off sale", gpu_id=str, error=str),

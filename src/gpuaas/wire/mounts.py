@@ -6,9 +6,11 @@ from pathlib import PurePosixPath
 
 HOME = "/home/tenant"
 SYSTEM_FOLDERS = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+KIT = "/.gpuaas"
+"""In an image: a shell and a few tools of the node's."""
 SENT_ARCHIVE = "/run/sent-folder.tar.gz"
 
-_TAKEN = (*SYSTEM_FOLDERS, "/dev", "/proc", "/sys", "/run", "/tmp", "/var/run", "/var/tmp")
+_TAKEN = (*SYSTEM_FOLDERS, "/dev", "/proc", "/sys", "/run", "/tmp", "/var/run", "/var/tmp", KIT)
 _LONGEST_NAME_BYTES = 255
 
 

@@ -18,9 +18,12 @@ MAX_FRAME_BYTES = 4 * 1024 * 1024
 REFUSED = 4401
 """The close code for a node, token or certificate that is not accepted. The close reason says why."""
 SUPERSEDED = 4409
+NOT_READY = "gpu_not_ready"
+"""Why a start failed, if the workload did not see its GPUs. Others may do better."""
 
 WorkloadId = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
 Duration = Annotated[float, Meta(ge=0, le=1e10)]
+Digest = Annotated[str, Meta(pattern=r"^\w{1,16}:[0-9a-f]{32,128}$")]
 LARGEST_FIGURE = 10**12
 Figure = Annotated[int, Meta(ge=0, le=LARGEST_FIGURE)]
 
@@ -100,6 +103,8 @@ class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
     unix_time: Annotated[float, Meta(ge=0, le=1e12)] | None = None
     """By the node's clock. It serves only to tell the operator that this clock is wrong."""
     samples: dict[WorkloadId, Sample] = {}
+    complaints: dict[WorkloadId, Annotated[str, Meta(max_length=1000)] | None] = {}
+    """Why each workload that was checked cannot use its GPUs, or None if it can."""
 
 
 class RecutAnswer(Struct, frozen=True, kw_only=True):
@@ -114,11 +119,20 @@ class Hardware(Struct, frozen=True, kw_only=True, tag="hardware"):
     """Where the other nodes of a group reach this one. None if it cannot join groups."""
     recuts: dict[str, RecutAnswer] = {}
     """How each GPU's last re-cut ended, by the GPU's id. The inventory was taken after it."""
+    no_images: str | None = "Its agent is too old. Upgrade it."
+    """Why it cannot run OCI images, or None if it can."""
+
+
+class Pulling(Struct, frozen=True, kw_only=True, tag="pulling"):
+    workload_id: WorkloadId
+    done_bytes: Figure | None
+    """None once the node has the image."""
 
 
 class Started(Struct, frozen=True, kw_only=True, tag="started"):
     workload_id: WorkloadId
     age_seconds: Duration
+    image_digest: Digest | None = None
 
 
 class Output(Struct, frozen=True, kw_only=True, tag="output"):
@@ -139,6 +153,7 @@ class Ended(Struct, frozen=True, kw_only=True, tag="ended"):
     reason: str | None = None
     leftover: str | None = None
     home_kept: bool = False
+    image_digest: Digest | None = None
     tail_offset: int = 0
     tail: bytes = b""
 
@@ -192,5 +207,5 @@ class ServerTime(Struct, frozen=True, kw_only=True, tag="server_time"):
     now: float
 
 
-NodeMessage = Heartbeat | Hardware | Started | Output | Ended | Recorded | TaskDone | TaskRefused
+NodeMessage = Heartbeat | Hardware | Pulling | Started | Output | Ended | Recorded | TaskDone | TaskRefused
 ServerMessage = SignedTask | OutputStored | RecordingStored | Settled | ServerTime

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from gpuaas.wire import mounts
+from gpuaas.wire import images, mounts
 from gpuaas.wire.names import is_id
 from gpuaas.wire.part_requests import MigProfiles, Shares, SlotKind, check_slot_profile
 
@@ -75,6 +75,14 @@ Labels = Annotated[dict[Name, Title], Field(max_length=64)]
 Word = Annotated[str, AfterValidator(_fits_exec)]
 Variable = Annotated[str, StringConstraints(pattern=VARIABLE_PATTERN)]
 MountPoint = Annotated[str, Field(max_length=1024), AfterValidator(mounts.mount_point)]
+ImageName = Annotated[
+    str,
+    Field(
+        max_length=512,
+        description="An OCI image, such as ubuntu:24.04. Without one, the node's own software.",
+    ),
+    AfterValidator(images.reference),
+]
 Email = Annotated[str, StringConstraints(pattern=EMAIL_PATTERN)]
 Secret = Annotated[str, StringConstraints(min_length=1, max_length=8192)]
 OrgIds = Annotated[
@@ -312,10 +320,17 @@ class Wanted(Body):
     region: Name | None = None
     node_labels: Labels = Field({}, description="Only nodes that carry all of them.")
 
+    def needs_images(self) -> bool:
+        return False
+
 
 class AllocationRequest(Wanted):
     name: Name | None = None
     command: Annotated[list[Word], Field(min_length=1, max_length=4096)] | None = Field(None, exclude=True)
+    image: ImageName | None = None
+    entrypoint: bool = Field(
+        False, description="Run the image's own, with `command` as its arguments, if any."
+    )
     env: dict[Variable, Word] | None = Field(None, max_length=1000, exclude=True)
     duration: Seconds | None = None
     queue: bool = False
@@ -335,9 +350,16 @@ class AllocationRequest(Wanted):
     sent_folder_id: Id | None = Field(None, description="It is unpacked where the command starts.")
     must_keep_home: bool = Field(False, description="Refuse it if homes are not kept for this project.")
 
+    def needs_images(self) -> bool:
+        return self.image is not None
+
     @model_validator(mode="after")
     def _runnable(self) -> Self:
-        if self.command and not self.command[0]:
+        if self.entrypoint and not self.image:
+            raise ValueError("entrypoint is an image's, so name an image too")
+        if self.image and (odd := next((v.path for v in self.volumes if {":", ","} & set(v.path)), None)):
+            raise ValueError(f"in an image, a volume's path cannot hold a colon or a comma, as {odd} does")
+        if self.command and not self.command[0] and not self.entrypoint:
             raise ValueError("command must start with a program's name")
         if self.requeue and not self.preemptible:
             raise ValueError("requeue is for preemptible work. Set preemptible too")

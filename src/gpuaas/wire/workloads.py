@@ -52,6 +52,25 @@ class GroupNetwork(Struct, frozen=True, kw_only=True):
     """The group address of each member's node, by rank."""
 
 
+class RegistryLogin(Struct, frozen=True):
+    username: str
+    password: str
+
+    def __repr__(self) -> str:
+        return f"RegistryLogin({self.username!r})"
+
+
+class Image(Struct, frozen=True, kw_only=True):
+    reference: str
+    entrypoint: bool = False
+    """Run the image's own, with the spec's command as its arguments, or else the image's."""
+    in_home: bool = False
+    """Start there, whatever folder the image names."""
+    login: RegistryLogin | None = None
+    local_id: str | None = None
+    """Set by the node, once it has the image."""
+
+
 class WorkloadSpec(Struct, frozen=True, kw_only=True):
     id: str
     """The attempt's id, a UUID. A node runs each id at most once."""
@@ -72,3 +91,4 @@ class WorkloadSpec(Struct, frozen=True, kw_only=True):
     sent_folder: bool = False
     """An archive follows on a stream, and is unpacked in the home before the command starts."""
     group: GroupNetwork | None = None
+    image: Image | None = None

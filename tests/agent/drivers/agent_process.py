@@ -13,7 +13,7 @@ import msgspec
 import uvloop
 
 from gpuaas.agent.drivers.base import CleanupFailed, StartFailed
-from gpuaas.agent.drivers.sandbox import open_sandbox_driver
+from gpuaas.agent.drivers.sandbox import open_sandbox_driver, record
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.workloads import WorkloadSpec
@@ -31,6 +31,18 @@ def die_after(steps):
     sys.setprofile(count)
 
 
+def die_after_line(key):
+    """Of a cell's record."""
+    append = record.append
+
+    def fatal(folder, written, value):
+        append(folder, written, value)
+        if written == key:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    record.append = fatal
+
+
 def said(visitor):
     text = b""
     # A terminal's end is an error.
@@ -46,11 +58,12 @@ async def answer(driver, workloads, verb, workload_id, arguments):
     match verb:
         case "start":
             spec, gpus, fatal_step = arguments
+            spec = msgspec.convert(spec, WorkloadSpec)
+            if spec.image:
+                spec = msgspec.structs.replace(spec, image=await driver.pull(spec.image, lambda _: None))
             if fatal_step:
-                die_after(fatal_step)
-            workload = await driver.start(
-                msgspec.convert(spec, WorkloadSpec), msgspec.convert(gpus, list[Gpu])
-            )
+                (die_after_line if isinstance(fatal_step, str) else die_after)(fatal_step)
+            workload = await driver.start(spec, msgspec.convert(gpus, list[Gpu]))
             sys.setprofile(None)
             workloads[workload.id] = workload
             return str(workload.output)
@@ -64,6 +77,8 @@ async def answer(driver, workloads, verb, workload_id, arguments):
             return [await asyncio.to_thread(said, visitor), await visitor.exit_code]
         case "wait":
             return dataclasses.asdict(await workloads[workload_id].wait())
+        case "use":
+            return dataclasses.asdict(workloads[workload_id].use())
     result = getattr(workloads[workload_id], verb)
     result = result(*arguments) if callable(result) else result
     return await result if asyncio.iscoroutine(result) else result

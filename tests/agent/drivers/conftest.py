@@ -7,6 +7,7 @@ from tests.agent.drivers.machine import open_python_to_everyone, private_machine
 from tests.agent.drivers.rig import ORDINARY_UID, Agent, processes_in
 from tests.rigs.components import require_programs
 from tests.rigs.network import private_lan
+from tests.rigs.registry import registry_and_podman
 
 
 @pytest.fixture
@@ -20,6 +21,12 @@ def scratch(lan):
     require_programs("bwrap", "slirp4netns", "nsenter", "setpriv")
     with private_machine() as scratch:
         yield scratch
+
+
+@pytest.fixture
+def registry(scratch):
+    with registry_and_podman(scratch) as registry:
+        yield registry
 
 
 @pytest.fixture

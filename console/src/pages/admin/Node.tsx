@@ -42,6 +42,7 @@ function About({ of }: { of: Schemas["NodeDetail"] }) {
               .filter(Boolean)
               .join(", "),
             Agent: of.agent_version,
+            Images: of.no_images ?? "It can run them",
             "Last seen": <When at={of.last_seen_at} otherwise="Never" />,
             "Certificate until": <When at={of.certificate_expires_at} />,
             Id: <code>{of.id}</code>,

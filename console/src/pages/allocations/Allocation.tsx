@@ -1,6 +1,6 @@
 import { Button } from "@mantine/core";
 import { Download, SquareTerminal } from "lucide-react";
-import { lazy, Suspense } from "react";
+import { lazy, Suspense, useState } from "react";
 import { useParams } from "react-router";
 import { api, download } from "../../api/client";
 import { useGet } from "../../api/queries";
@@ -79,7 +79,10 @@ function KeptFiles({ of }: Of) {
 }
 
 export default function Allocation() {
-  const query = useGet("allocations/{id}", { id: useParams().id! });
+  // A pull's progress makes no event.
+  const [pulling, setPulling] = useState(false);
+  const query = useGet("allocations/{id}", { id: useParams().id! }, { every: pulling ? 2 : 30 });
+  if (pulling !== (query.data?.status === "provisioning")) setPulling(!pulling);
   const { controls, is } = useWho();
   const of = query.data;
   const mine = !!of && controls(of);
@@ -107,7 +110,7 @@ export default function Allocation() {
             {usable && <Shell of={of} />}
             {of.started_at && !of.simulated && (
               <>
-                {of.command && <Logs key={`${of.id} ${of.attempts}`} of={of} />}
+                {(of.command ?? of.entrypoint) && <Logs key={`${of.id} ${of.attempts}`} of={of} />}
                 <Metrics of={of} />
               </>
             )}

@@ -2,7 +2,7 @@
 import "./allocations.css";
 import { Link } from "react-router";
 import type { Schemas } from "../../api/types";
-import { count, exactMoney, mebibytes, money } from "../../format/amounts";
+import { bytes, count, exactMoney, mebibytes, money } from "../../format/amounts";
 import { commandLine, writePairs } from "../../format/text";
 import { HOUR_MS, moment, span } from "../../format/time";
 import { obstacles } from "../../format/waiting";
@@ -62,7 +62,7 @@ export function columns(base: string) {
     ),
     Status: (of: Allocation) => (
       <Noted note={!!of.exit_code && `Exit code ${of.exit_code}`}>
-        <Status of={of.status} />
+        <Status of={of.degraded ? "degraded" : of.status} />
       </Noted>
     ),
     Size: (of: Allocation) => (
@@ -130,6 +130,16 @@ export function Progress({ of }: Of) {
           </Notice>
         )
       )}
+      {of.pulled_bytes != null && (
+        <Notice>
+          <Noted note={`${bytes(of.pulled_bytes)} so far. This time is not charged.`}>
+            Its node is pulling <code>{of.image}</code>.
+          </Noted>
+        </Notice>
+      )}
+      {of.degraded && (
+        <Notice tone="bad">It cannot use its GPUs: {of.degraded}. Release it and start another.</Notice>
+      )}
       {of.idle_ends_at && of.status === "active" && (
         <Notice tone="warn">
           It is idle, and will be released at {moment(of.idle_ends_at)} unless it is used or extended.
@@ -172,6 +182,8 @@ export function Details({ of }: Of) {
         facts={{
           SKU: of.sku,
           Node: of.node_name,
+          Image: of.image && <code>{of.image}</code>,
+          Digest: of.image_digest && <code>{of.image_digest}</code>,
           Command: of.command && <code>{commandLine(of.command)}</code>,
           "Exit code": of.exit_code,
           Volumes: writePairs(of.volumes ?? {}, ", "),

@@ -31,7 +31,9 @@ function Extras({ request }: { request: Request }) {
           placeholder="python train.py"
           description="It is released when the command ends. Without one, you get a shell."
           autoComplete="off"
+          disabled={request.entrypoint}
         />
+        {request.image && <Checkbox name="entrypoint" label="Run the image's own command" />}
         <Textarea name="Environment" label="Environment" placeholder="KEY=value, one on each line" rows={2} />
         {volumes?.map(({ id, name }) => (
           <div key={id} className="pair">
@@ -92,7 +94,8 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
   const [typed, setTyped] = useState<Request>({ gpus: Math.min(...sku.gpu_counts) });
   const { gpus, duration, preemptible, volumes = [] } = typed;
   const near_volumes = volumes.map(({ volume }) => volume);
-  const quote = useQuote(booking ? null : { sku: sku.name, gpus, duration, preemptible, near_volumes });
+  const wanted = { sku: sku.name, gpus, duration, preemptible, near_volumes, with_image: !!typed.image };
+  const quote = useQuote(booking ? null : wanted);
   // What the quote says has to wait joins the queue. What it promised at once is refused rather than left waiting.
   const queue = quote.data?.available === false;
   const booked = useGet("reservations/{id}", { id: booking }, { enabled: !!booking });
@@ -106,7 +109,7 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
   });
   const launch = useMutation({
     mutationFn: (form: Form) => api.post("allocations", {}, whole(readRequest(form))),
-    onSuccess: ({ id, command }) => navigate(`/allocations/${id}${command ? "" : "?terminal=open"}`),
+    onSuccess: ({ id, command, entrypoint }) => navigate(`/allocations/${id}${command || entrypoint ? "" : "?terminal=open"}`),
     onSettled: () => void refresh(),
   });
   const change = (form: HTMLFormElement) => {
@@ -137,6 +140,14 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
         />
         <NameField required={false} placeholder="Made up if empty" />
       </div>
+      <TextInput
+        name="image"
+        label="Image"
+        placeholder="pytorch/pytorch:latest"
+        description="Without one, it runs on the node's own software. Pulling is not charged."
+        autoComplete="off"
+        spellCheck={false}
+      />
       <Extras request={typed} />
       {booking ? (
         <Loaded query={booked}>

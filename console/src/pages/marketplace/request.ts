@@ -11,12 +11,16 @@ export const unitOf = (sku: Schemas["Sku"]) =>
 
 export function readRequest(form: Form, env = form.pairs("Environment")): Request {
   const command = form.text("command");
+  const image = form.optional("image");
+  const entrypoint = !!image && form.checked("entrypoint");
   return {
     name: form.optional("name"),
     gpus: form.number("gpus"),
     duration: form.number("duration") || undefined,
     idle_timeout: form.number("idle_timeout") || undefined,
-    command: command ? ["sh", "-c", command] : undefined,
+    image,
+    entrypoint,
+    command: command && !entrypoint ? ["sh", "-c", command] : undefined,
     env: Object.keys(env).length ? env : undefined,
     preemptible: form.checked("preemptible"),
     secrets: form.chosen("secrets"),
@@ -35,6 +39,8 @@ export function equalCommand(request: Request, program: string[]): string {
     ...[...program, "allocations", "create"],
     ...option("--sku", request.sku),
     ...option("--gpus", request.gpus),
+    ...option("--image", request.image),
+    ...(request.entrypoint ? ["--entrypoint"] : []),
     ...option("--name", request.name),
     ...option("--for", request.duration && time(request.duration)),
     ...option("--idle-timeout", request.idle_timeout && time(request.idle_timeout)),

@@ -10,6 +10,7 @@ import { List } from "../../parts/tables";
 import { When } from "../../parts/values";
 import { NoPage } from "../Pages";
 import { Invitations, Members } from "./Members";
+import { Registries } from "./Registries";
 import { ServiceAccounts } from "./ServiceAccounts";
 import { Webhooks } from "./Webhooks";
 
@@ -121,7 +122,7 @@ export default function Project() {
         <Route index element={<People of="projects" id={id} role={role} />} />
         <Route path="org" element={<OrgPeople id={org_id} />} />
         <Route path="service-accounts" element={<ServiceAccounts />} />
-        <Route path="secrets" element={<Secrets />} />
+        <Route path="secrets" element={<><Secrets /><Registries /></>} />
         <Route path="webhooks" element={<Webhooks manages={manages} />} />
         <Route path="*" element={<NoPage />} />
       </Routes>

@@ -6,13 +6,13 @@ Workloads outlive the agent, so whatever a driver needs to find one again lives 
 import asyncio
 import signal
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from gpuaas.wire.hardware import Fence, Gpu
-from gpuaas.wire.workloads import WorkloadSpec
+from gpuaas.wire.workloads import Image, WorkloadSpec
 
 
 class StartFailed(Exception):
@@ -57,6 +57,21 @@ class Visitor:
     """None if it was lost sight of."""
 
 
+Enter = Callable[[str, Mapping[str, str]], Awaitable[Visitor]]
+_LONGEST_ANSWER = 8192
+
+
+async def ask(enter: Enter, script: str, env: Mapping[str, str] | None = None) -> tuple[int | None, str]:
+    """Run a script in a workload, for its exit code and the start of its stdout. Raises OSError."""
+    visitor, said = await enter(script, env or {}), b""
+    assert visitor.errors_fd is not None
+    with socket.socket(fileno=visitor.fd) as out, socket.socket(fileno=visitor.errors_fd):
+        out.setblocking(False)
+        while len(said) < _LONGEST_ANSWER and (data := await asyncio.get_running_loop().sock_recv(out, 4096)):
+            said += data
+    return await asyncio.shield(visitor.exit_code), said.decode(errors="replace")
+
+
 class Workload(Protocol):
     @property
     def id(self) -> str: ...
@@ -68,6 +83,10 @@ class Workload(Protocol):
     @property
     def gpu_ids(self) -> Sequence[str] | None:
         """The spec's. None if the agent that started it did not note them."""
+
+    @property
+    def image_digest(self) -> str | None:
+        """Of the image that it runs in, if any."""
 
     @property
     def output(self) -> Path:
@@ -123,6 +142,13 @@ class Driver(Protocol):
     @property
     def group_address(self) -> str | None:
         """Where the other nodes of a group reach this one. None if it cannot join groups."""
+
+    @property
+    def no_images(self) -> str | None:
+        """Why it cannot run OCI images, with the fix. None if it can."""
+
+    async def pull(self, image: Image, progress: Callable[[int], None]) -> Image:
+        """As `start` needs it. `progress` takes the bytes so far. Safe to cancel. Raises StartFailed."""
 
     def volume_owner(self, project_id: str) -> int | None:
         """The uid and gid that a project's volumes belong to. None if they are the agent's."""

@@ -4,14 +4,14 @@ import asyncio
 import signal
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 from gpuaas.agent.drivers.base import Exit, Visitor, Workload
 from gpuaas.wire.hardware import Fence, Gpu
-from gpuaas.wire.workloads import WorkloadSpec
+from gpuaas.wire.workloads import Image, WorkloadSpec
 
 _NOTHING_INSIDE = "its node is simulated, and runs nothing"
 
@@ -24,6 +24,7 @@ class _Record(msgspec.Struct):
 
 class SimulatedWorkload:
     home_kept = False
+    image_digest = None
     gpu_ids: Sequence[str] = ()
 
     def __init__(self, file: Path, record: _Record) -> None:
@@ -84,6 +85,7 @@ class SimulatedWorkload:
 class SimulatedDriver:
     fences: Sequence[Fence] = ()
     group_address: str | None = "simulated"
+    no_images = None
 
     def __init__(self, state_dir: Path) -> None:
         state_dir.mkdir(exist_ok=True)
@@ -92,6 +94,9 @@ class SimulatedDriver:
 
     def volume_owner(self, project_id: str) -> None:
         """No workload has a uid of its own."""
+
+    async def pull(self, image: Image, progress: Callable[[int], None]) -> Image:
+        return image
 
     async def recover(self) -> Sequence[Workload]:
         return [

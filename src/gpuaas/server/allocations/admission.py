@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import msgspec
 
-from gpuaas.server.allocations import extras, outlook, queue, states
+from gpuaas.server.allocations import extras, images, outlook, queue, states
 from gpuaas.server.allocations.line import IN_LINE
 from gpuaas.server.allocations.outlook import Outlook
 from gpuaas.server.allocations.states import UNFINISHED, Allocation, Status
@@ -53,7 +53,7 @@ async def admit(
             return allocation, {}
     outlooks = await outlook.of_waiters(tx, [allocation.id], pass_)
     if allocation.id in outlooks:
-        _require_hope(allocation, outlooks[allocation.id], narrowed=bool(offer.placement), may_wait=may_wait)
+        _require_hope(allocation, outlooks[allocation.id], narrowed=offer.narrowed, may_wait=may_wait)
     if row["already_waiting"] >= (most := policies.get(keys.MAX_QUEUED, *owner)):
         raise outlook.over_limit(keys.MAX_QUEUED.name, most, "waiting")
     return allocation, outlooks
@@ -154,7 +154,7 @@ _COLUMNS = (
         "requeue",
         "occurrence_id",
     ),
-    *("group_id", "rank", "nodes", "warning_signal", "idle_timeout_seconds"),
+    *("group_id", "rank", "nodes", "warning_signal", "idle_timeout_seconds", "image"),
 )
 _INSERT = f"""
     INSERT INTO allocations AS new ({", ".join(_COLUMNS)}, status, site_user, has_host_mounts)
@@ -180,7 +180,7 @@ async def _insert(
 ) -> Row:
     """Gives the first member's row."""
     ids, group_id = [new_id() for _ in range(offer.nodes)], new_id() if offer.nodes > 1 else None
-    name = request.name or f"{'run' if request.command else 'box'}-{ids[0][-10:]}"
+    name = request.name or f"{'run' if request.command or request.entrypoint else 'box'}-{ids[0][-10:]}"
     deadline = (
         None if booked else await states.deadline_for(tx, Status.REQUESTED, caller.org_id, caller.project_id)
     )
@@ -208,6 +208,7 @@ async def _insert(
             *(request.secrets or None, request.sent_folder_id, request.labels or None, offer.placement),
             *(request.priority, request.preemptible, request.requeue, booked and booked.id),
             *(group_id, rank, offer.nodes, request.warning_signal, request.idle_timeout),
+            images.as_stored(request),
         )
         if not row:
             raise Conflict(

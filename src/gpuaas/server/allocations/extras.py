@@ -1,4 +1,4 @@
-"""What an allocation has besides its capacity: volumes, variables, secrets, and the site's folders and accounts.
+"""What an allocation has besides capacity: image, volumes, variables, secrets, and the site's folders and accounts.
 
 Each is looked up when its turn comes, so a waiter gets nothing that was withdrawn meanwhile. A plain job has
 none of them, and makes no query here.
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from gpuaas.server.allocations import images
 from gpuaas.server.allocations.states import Allocation
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, Invalid
@@ -16,7 +17,7 @@ from gpuaas.server.storage import host_mounts, secrets, site_users, volumes_moun
 from gpuaas.wire import mounts
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import AllocationRequest
-from gpuaas.wire.workloads import HostMount, SiteAccount, VolumeMount
+from gpuaas.wire.workloads import HostMount, Image, SiteAccount, VolumeMount
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,7 @@ class Extras:
     volumes: list[VolumeMount] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     user: SiteAccount | None = None
+    image: Image | None = None
 
 
 async def reserve_volumes(
@@ -52,9 +54,10 @@ async def look_up(db: Reader, allocation: Allocation, market: Market) -> Extras:
             variables = msgspec.json.decode(db.process.keyring.open(allocation.id, allocation.sealed_env))
         if allocation.secret_names:
             variables |= await secrets.as_variables(db, allocation.project_id, allocation.secret_names)
+        image = await images.for_node(db, allocation)
     except Problem:
         # Raised as it is, one such waiter would stop the queue for everybody.
-        message = "Its variables are sealed under a key that the server lacks. Tell an admin."
+        message = "Its variables or its login are sealed under a key that the server lacks. Tell an admin."
         raise Conflict("secret_unreadable", message) from None
     if allocation.site_user:
         user = await site_users.account(db, allocation.principal_id, allocation.site_user)
@@ -71,7 +74,7 @@ async def look_up(db: Reader, allocation: Allocation, market: Market) -> Extras:
         for mount in volumes:
             if other := next((path for path in taken if mounts.overlap(mount.path, path)), None):
                 raise Invalid(f"volumes: {mount.path} overlaps the site's {other}. Choose another path.")
-    return Extras(market=market, volumes=volumes, variables=variables, user=user)
+    return Extras(market=market, volumes=volumes, variables=variables, user=user, image=image)
 
 
 async def host_mounts_on(db: Reader, allocation: Allocation, node_id: str) -> list[HostMount]:

@@ -26,9 +26,13 @@ async def meet_deadline(db: Database, allocation_id: str) -> None:
             case Status.REQUESTED:
                 await lifecycle.release(tx, allocation, "queue_timeout", "No capacity came free in time.")
             case Status.PROVISIONING:
-                await lifecycle.fail(
-                    tx, allocation, "start_timeout", "Its node did not confirm the start in time."
+                pulling = "SELECT pulled_bytes IS NOT NULL FROM attempts WHERE id = $1"
+                late = (
+                    "pull its image"
+                    if await tx.value(pulling, allocation.attempt_id)
+                    else "confirm the start"
                 )
+                await lifecycle.fail(tx, allocation, "start_timeout", f"Its node did not {late} in time.")
                 await lifecycle.block(tx, allocation)
                 lifecycle.send_stop(tx, allocation)
             case Status.ACTIVE:

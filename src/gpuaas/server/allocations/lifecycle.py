@@ -63,6 +63,7 @@ async def provision(
         user=found.user,
         keep_home=await kept_homes.days(tx, allocation) > 0,
         sent_folder=allocation.sent_folder_id is not None,
+        image=found.image,
     )
     if allocation.sent_folder_id:
         await jobs.enqueue(tx, SEND_FOLDER_JOB, allocation.id)
@@ -175,6 +176,7 @@ def will_requeue(allocation: Allocation) -> bool:
 async def requeue(tx: Transaction, allocation: Allocation) -> None:
     """It keeps its place in its project's line."""
     fresh = ("attempt_id", "node_id", "started_at", "ends_at", "ended_at", "kept_at")
+    tx.write("UPDATE allocations SET degraded = NULL WHERE id = $1", allocation.id)
     await transition(tx, allocation, Status.REQUESTED, **dict.fromkeys(fresh))
 
 

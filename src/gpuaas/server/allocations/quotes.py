@@ -52,7 +52,7 @@ async def _for_work(db: Reader, caller: Caller, request: QuoteRequest) -> Quote:
     found = await outlook.of_newcomer(db, calendar, Spender.of(caller), request.priority, need)
     code, reason = found.reason_code, found.reason
     if found.refusals and found.refusals.hopeless:
-        code, reason = "sku_unavailable", words.never(need, found.refusals, narrowed=bool(offer.placement))
+        code, reason = "sku_unavailable", words.never(need, found.refusals, narrowed=offer.narrowed)
     end = FOREVER if seconds else min((plan.end for plan in found.plans), default=FOREVER)
     micros = seconds and offer.nodes * meters.price(
         offer.hourly_rate_micros, max(offer.gpus, 1), timedelta(seconds=seconds)

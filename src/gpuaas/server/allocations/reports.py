@@ -5,7 +5,17 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from gpuaas.server.allocations import endings, idleness, kept_homes, lifecycle, metrics, output, queue, states
+from gpuaas.server.allocations import (
+    endings,
+    idleness,
+    kept_homes,
+    lifecycle,
+    metrics,
+    output,
+    queue,
+    readiness,
+    states,
+)
 from gpuaas.server.allocations.states import FINAL, UNFINISHED, Allocation, Status
 from gpuaas.server.fleet import node_tasks
 from gpuaas.server.fleet.hooks import Report
@@ -14,7 +24,7 @@ from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.reservations import upkeep
 from gpuaas.server.scheduling import calendar
 from gpuaas.server.storage import volumes, volumes_mounting
-from gpuaas.wire.protocol import Ended, Heartbeat, Output, Started
+from gpuaas.wire.protocol import NOT_READY, Ended, Heartbeat, Output, Started
 from gpuaas.wire.tasks import StartWorkload, StopWorkload
 
 log = structlog.get_logger()
@@ -35,6 +45,9 @@ async def apply(db: Database, node_id: str, reports: Mapping[str, Report]) -> No
         )
         known = {row["attempt_id"]: row for row in rows}
         for news, arrived_at in tx.side_by_side(reports.values()):
+            if news.image_digest and news.workload_id in known:
+                sql = "UPDATE attempts SET image_digest = $2, pulled_bytes = NULL WHERE id = $1"
+                tx.write(sql, news.workload_id, news.image_digest)
             if isinstance(news, Started):
                 await _started(tx, node_id, known.get(news.workload_id), news, arrived_at)
             else:
@@ -66,6 +79,9 @@ async def _ended(tx: Transaction, node_id: str, row: Row | None, report: Ended, 
     if not row:
         return
     allocation = Allocation.of(row)
+    unready = allocation.status is Status.PROVISIONING and report.reason_code == NOT_READY
+    if unready and await readiness.try_elsewhere(tx, allocation, report.reason or ""):
+        return
     if allocation.status not in FINAL:
         allocation = await _record_end(tx, allocation, report, arrived_at, row["ordered_at"])
     if (
@@ -125,6 +141,7 @@ async def full_report(db: Database, node_id: str, report: Heartbeat, last_report
         f"SELECT * FROM allocations WHERE node_id = $1 AND {UNFINISHED} AND status = 'active'", node_id
     )
     await metrics.record(db, rows, report.samples)
+    await readiness.record(db, rows, report.complaints)
     await idleness.review(db, map(Allocation.of, rows), report.idle_seconds)
     for row in (row for row in rows if row["attempt_id"] not in report.workload_ids):
         async with db.transaction() as tx:

@@ -25,7 +25,7 @@ class Status(StrEnum):
 
 NEXT = {
     Status.REQUESTED: {Status.PROVISIONING, Status.RELEASING},
-    Status.PROVISIONING: {Status.ACTIVE, Status.FAILED, Status.RELEASING},
+    Status.PROVISIONING: {Status.ACTIVE, Status.FAILED, Status.RELEASING, Status.REQUESTED},
     Status.ACTIVE: {Status.RELEASING},
     Status.RELEASING: {Status.RELEASED, Status.RELEASE_FAILED, Status.REQUESTED},
     Status.RELEASE_FAILED: {Status.RELEASING},
@@ -68,6 +68,8 @@ class Allocation:
     list_rate_micros: int | None
     labels: dict[str, str] | None
     command: list[str] | None
+    image: dict[str, Any] | None
+    """The fields of a `wire.workloads.Image`."""
     sealed_env: bytes | None
     duration_seconds: int | None
     volumes: list[Use] | None

@@ -157,7 +157,9 @@ class Pass:
 
 def market_of(row: Row, calendar: Snapshot) -> Market:
     """A booking's slots are its own, whatever has become of their SKU."""
-    return Market(row["sku"]) if row["occurrence_id"] else offers.market_of(row, calendar)
+    if row["occurrence_id"]:
+        return Market(row["sku"], images=row["image"] is not None)
+    return offers.market_of(row, calendar)
 
 
 async def begin(db: Reader, line: Line, calendar: Snapshot | None = None) -> Pass | None:

@@ -21,6 +21,7 @@ from gpuaas.wire.protocol import (
     Heartbeat,
     NodeMessage,
     Output,
+    Pulling,
     Recorded,
     Started,
     TaskDone,
@@ -90,7 +91,9 @@ class Control:
                 await self._send(protocol.Settled(workload_id=news.workload_id))
 
     async def _apply(
-        self, message: Heartbeat | Hardware | Output | Recorded | TaskDone | TaskRefused, arrived_at: datetime
+        self,
+        message: Heartbeat | Hardware | Pulling | Output | Recorded | TaskDone | TaskRefused,
+        arrived_at: datetime,
     ) -> None:
         db, node_id = self._db, self._node_id
         match message:
@@ -102,6 +105,8 @@ class Control:
             case Hardware():
                 async with db.transaction() as tx:
                     await inventory.record(tx, node_id, self._epoch, message)
+            case Pulling():
+                await self._hooks.pulling(db, node_id, message)
             case Output():
                 end = await self._hooks.output(db, node_id, message)
                 await self._send(protocol.OutputStored(workload_id=message.workload_id, end=end))

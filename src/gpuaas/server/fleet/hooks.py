@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gpuaas.server.kit.db import Database, Transaction
-from gpuaas.wire.protocol import Ended, Heartbeat, Output, Recorded, Started
+from gpuaas.wire.protocol import Ended, Heartbeat, Output, Pulling, Recorded, Started
 
 
 class Report(NamedTuple):
@@ -24,6 +24,7 @@ class FleetHooks:
     """Takes the node's id, the GPU's, and what is wrong with it, or None."""
     workloads: Callable[[Database, str, Mapping[str, Report]], Awaitable[None]]
     """Takes the latest report of each workload, by its id."""
+    pulling: Callable[[Database, str, Pulling], Awaitable[None]]
     output: Callable[[Database, str, Output], Awaitable[int]]
     """Returns how much of the output is stored."""
     recorded: Callable[[Database, str, Recorded], Awaitable[int]]

@@ -27,7 +27,7 @@ async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) ->
     inventory = report.inventory
     phase = await tx.value(
         """UPDATE nodes SET cpu_millis = $3, memory_mib = $4, disk_mib = $5, numa_nodes = $6, fake_gpus = $7,
-               stale_inventory = $8, fences = $9, inventory_at = $10, group_address = $11
+               stale_inventory = $8, fences = $9, inventory_at = $10, group_address = $11, no_images = $12
            WHERE id = $1 AND epoch = $2 RETURNING phase""",
         *(
             node_id,
@@ -38,7 +38,7 @@ async def record(tx: Transaction, node_id: str, epoch: int, report: Hardware) ->
             inventory.numa_nodes,
         ),
         *(any(gpu.vendor == "fake" for gpu in inventory.gpus), inventory.stale, report.fences, tx.now()),
-        report.group_address,
+        *(report.group_address, report.no_images),
     )
     if phase is None:
         return

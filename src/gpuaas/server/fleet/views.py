@@ -87,6 +87,8 @@ def _present(row: Row) -> NodeDetail:
         missing_fences=[fence.name for fence in fences if not fence.enforced],
         max_duration=row["max_duration_seconds"],
         bookings_only=row["bookings_only"],
+        runs_images=row["no_images"] is None,
+        no_images=row["no_images"],
         provider=row["provider"],
         org_ids=row["org_ids"],
         disk_mib=row["disk_mib"],

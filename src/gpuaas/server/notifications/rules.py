@@ -81,6 +81,10 @@ async def _words_for(db: Reader, event: Event, waited: set[str]) -> Words | None
             return await _to_owner(db, event, "allocation.ended", "has ended")
         case "provisioning.preempted":
             return await _to_owner(db, event, "allocation.preempted", "was preempted", _PREEMPTED)
+        case "provisioning.degraded":
+            why = await db.value("SELECT degraded FROM allocations WHERE id = $1", event.subject)
+            text = f"A check from inside failed{f': {why}' if why else ''}. It runs on. Release it and start another."
+            return await _to_owner(db, event, "allocation.degraded", "cannot use its GPUs", text)
         case "provisioning.idle":
             return await _to_owner(db, event, "allocation.ending", "is idle", data["message"])
         case "provisioning.ending_soon" if await db.value(
@@ -102,6 +106,9 @@ async def _words_for(db: Reader, event: Event, waited: set[str]) -> Words | None
         case "nodes.gpu_missing":
             text = f"It no longer reports {data['gpu_id']}, which is not sold until it is back."
             return await _to_staff(db, event.subject, "node.gpu_missing", "has lost a GPU", text)
+        case "nodes.gpu_not_ready":
+            text = f"A workload on {', '.join(data['gpu_ids'])} did not start. {data['reason']} They stay on sale."
+            return await _to_staff(db, event.subject, "node.gpu_not_ready", "failed a GPU check", text)
         case "webhooks.failing":
             text = f"{data['error']} See what it missed with `gpuaas webhooks dead-letters {event.subject}`."
             return Words("webhook.failing", "A webhook is failing", text, await managers(db, event))
@@ -114,7 +121,9 @@ async def _waited_long(db: Reader, allocation_ids: list[str]) -> set[str]:
     rows = await db.rows(
         """SELECT a.id FROM allocations a JOIN attempts t ON t.id = a.attempt_id
            WHERE a.id = ANY($1)
-             AND t.created_at - a.created_at >= CASE WHEN a.command IS NULL THEN $2::interval ELSE $3::interval END""",
+             AND t.created_at - a.created_at >=
+                 CASE WHEN a.command IS NULL AND (a.image -> 'entrypoint') IS DISTINCT FROM 'true'
+                      THEN $2::interval ELSE $3::interval END""",
         *(allocation_ids, _LONG_WAIT, _LONG_WAIT_FOR_A_COMMAND),
     )
     return {row["id"] for row in rows}

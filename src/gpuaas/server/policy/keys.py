@@ -41,6 +41,10 @@ def _whole(low: int, high: int) -> Kind[int]:
     return Kind(f"a whole number from {low} to {high}", lambda v: type(v) is int and low <= v <= high)
 
 
+def _listed(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
+
+
 def _or_null(kind: Kind[int]) -> Kind[int | None]:
     return Kind(f"{kind.allowed}, or null", lambda v: v is None or kind.accepts(v))
 
@@ -54,6 +58,13 @@ _MONEY = Kind(
 )
 _SWITCH: Kind[bool] = Kind("true or false", lambda v: type(v) is bool)
 _ISOLATION: Kind[str] = Kind("user-revoke or full-reimage", lambda v: v in ("user-revoke", "full-reimage"))
+_PREFIXES: Kind[list[str]] = Kind(
+    'registries or repositories in full, separated by spaces, as in "ghcr.io/team docker.io/library"; or "*"',
+    lambda v: (
+        isinstance(v, str) and all(re.fullmatch(r"\*|[a-z0-9][a-z0-9._:/-]*", each) for each in _listed(v))
+    ),
+    lambda v: [each.rstrip("/") for each in _listed(v)],
+)
 
 BILLING_WINDOW = Key(
     "billing.window_seconds", _whole(10, 3600), 60, "How often running charges are updated", global_only=True
@@ -114,6 +125,8 @@ QUEUE_TIMEOUT = Key(
 START_TIMEOUT = Key(
     "allocation.start_timeout_seconds", _whole(10, 86400), 600, "How long a node has to confirm a start"
 )
+PULL_TIMEOUT = Key("image.pull_timeout_seconds", _whole(10, 86400), 3600, "The longest that a pull may take")
+ALLOWED_IMAGES = Key("image.allowed", _PREFIXES, "*", "Where images may come from")
 RELEASE_TIMEOUT = Key(
     "allocation.release_timeout_seconds", _whole(30, 86400), 600, "How long a node has to prove a clean-up"
 )

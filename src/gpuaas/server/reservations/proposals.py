@@ -131,7 +131,7 @@ async def seat(board: Board, proposal: Proposal) -> list[Seated]:
         if not (refusals := await board.seat(each.id, need, each.claim_ids, last_nodes)):
             seated.append(each)
         elif refusals.hopeless:
-            message = words.never(need, refusals, narrowed=bool(offer.placement))
+            message = words.never(need, refusals, narrowed=offer.narrowed)
             raise Conflict(
                 "sku_unavailable", message, reasons=words.counted(refusals), clashes=[], alternatives=[]
             )

@@ -49,6 +49,9 @@ class Market(NamedTuple):
     region: str = ""
     node_id: str = ""
     gpu_memory_mib: int = 0
+    images: bool = False
+    avoid: tuple[str, ...] = ()
+    """GPUs that it was tried on. Each is a node's id, a space and the GPU's."""
 
 
 class Purpose(Enum):
@@ -103,6 +106,7 @@ class Machine:
     max_seconds: float = FOREVER
     bookings_only: bool = False
     group_address: str | None = None
+    runs_images: bool = False
     stamp: int = 0
     _memo: dict[object, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
@@ -143,6 +147,7 @@ class Machine:
             and slot.kind == market.slot_kind
             and market.slot_profile in ("", slot.profile)
             and (slot.memory_mib or 0) >= market.gpu_memory_mib
+            and not (market.avoid and f"{self.id} {slot.gpu_id}" in market.avoid)
         )
 
 
@@ -231,6 +236,7 @@ class Need:
 class Reason(StrEnum):
     TOO_SMALL = "too_small"
     NO_GROUP_NETWORK = "no_group_network"
+    NO_IMAGES = "no_images"
     BOOKINGS_ONLY = "bookings_only"
     DURATION_CAPPED = "duration_capped"
     OFFLINE = "node_offline"

@@ -15,7 +15,8 @@ from gpuaas.server.scheduling.snapshot import Snapshot
 from gpuaas.wire.requests import Wanted
 
 Placement = Mapping[str, Any]
-"""What narrows a SKU, as it is stored: any of `region`, `node_labels`, `gpu_memory_mib` and `node_id`."""
+"""What narrows a SKU, as it is stored: any of `region`, `node_labels`, `gpu_memory_mib`, `node_id`,
+`images` and `avoid`."""
 _SELLS = "jsonb_build_array(slot_kind, slot_profile, simulated, node_labels)"
 _OFFERS = f"""SELECT *, discounted(hourly_price_micros, $2) AS price_micros, {_SELLS} AS sells
               FROM skus k WHERE enabled AND {skus.open_to("k", "$2")}"""
@@ -43,11 +44,16 @@ class Offer:
     def units(self) -> int:
         return max(self.gpus, 1) * self.nodes
 
+    @property
+    def narrowed(self) -> bool:
+        """By the asker's choice of nodes."""
+        return bool((self.placement or {}).keys() - {"images"})
+
     def market(self, org_id: str, calendar: Snapshot) -> Market:
         return _market(self.sku, self.sells, self.placement, org_id, calendar)
 
 
-def market_of(row: Row, calendar: Snapshot) -> Market:
+def market_of(row: Row | Mapping[str, Any], calendar: Snapshot) -> Market:
     return _market(row["sku"], row["sells"], row["placement"], row["org_id"], calendar)
 
 
@@ -62,6 +68,8 @@ def _market(
         region=wanted.get("region", ""),
         node_id=wanted.get("node_id", ""),
         gpu_memory_mib=wanted.get("gpu_memory_mib", 0),
+        images=wanted.get("images", False),
+        avoid=tuple(wanted.get("avoid", ())),
     )
 
 
@@ -133,6 +141,7 @@ def _offer(sku: Row, wanted: Wanted, nodes: int | None) -> Offer | None:
     if gpus not in counts or (wanted.gpu_memory_mib and not gpus):
         return None
     narrowed = wanted.model_dump(include={"region", "node_labels", "gpu_memory_mib"}, exclude_defaults=True)
+    narrowed |= {"images": True} if wanted.needs_images() else {}
     return Offer(
         sku=sku["name"],
         sells=sku["sells"],
@@ -148,7 +157,8 @@ def _offer(sku: Row, wanted: Wanted, nodes: int | None) -> Offer | None:
 def _supplied(offer: Offer, org_id: str, calendar: Snapshot) -> bool:
     market, found = offer.market(org_id, calendar), 0
     for node in calendar.nodes.values():
-        found += (sold := node.machine.sold_in(market)) is not None and sold.bit_count() >= offer.gpus
+        if node.machine.runs_images or not market.images:
+            found += (sold := node.machine.sold_in(market)) is not None and sold.bit_count() >= offer.gpus
         if found >= offer.nodes:
             return True
     return False

@@ -19,7 +19,13 @@ from gpuaas.server.scheduling.model import (
     Resources,
 )
 
-NEVER = {Reason.TOO_SMALL, Reason.NO_GROUP_NETWORK, Reason.BOOKINGS_ONLY, Reason.DURATION_CAPPED}
+NEVER = {
+    Reason.TOO_SMALL,
+    Reason.NO_GROUP_NETWORK,
+    Reason.NO_IMAGES,
+    Reason.BOOKINGS_ONLY,
+    Reason.DURATION_CAPPED,
+}
 OUT_OF_SERVICE = {Reason.OFFLINE, Reason.DRAINING}
 _SHORT_OF = (Reason.CPUS_BUSY, Reason.MEMORY_BUSY, Reason.DISK_BUSY)
 _BLAME = {
@@ -58,6 +64,8 @@ def _judge(need: Need, machine: Machine) -> int | Reason | None:
         return Reason.TOO_SMALL
     if need.nodes > 1 and need.purpose is not Purpose.BOOKING and not machine.group_address:
         return Reason.NO_GROUP_NETWORK
+    if need.market.images and not machine.runs_images:
+        return Reason.NO_IMAGES
     if machine.bookings_only and need.purpose is Purpose.WORK:
         return Reason.BOOKINGS_ONLY
     if machine.status != "active":
@@ -195,6 +203,8 @@ def inside(need: Need, node: Node, claim: Hold) -> Plan | Reason:
         return Reason.OFFLINE
     if need.nodes > 1 and not machine.group_address:
         return Reason.NO_GROUP_NETWORK
+    if need.market.images and not machine.runs_images:
+        return Reason.NO_IMAGES
     sound = sum(1 << index for index, slot in enumerate(machine.slots) if slot.sound) & claim.mask
     if need.market.node_id not in ("", node.id) or not need.market.labels <= machine.labels.items():
         return Reason.TOO_SMALL

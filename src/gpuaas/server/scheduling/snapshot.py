@@ -15,7 +15,7 @@ _CHANGED = """
     SELECT n.id, (n.stamp # coalesce(k.stamp, 0))::text AS stamps,
         CASE WHEN n.stamp NOT IN (SELECT unnest((SELECT string_to_array($2, ' ')::bigint[]))) THEN jsonb_build_array(
             n.stamp, n.status, n.region, n.labels, n.org_ids, n.simulated, n.fake_gpus, n.max_duration_seconds,
-            n.bookings_only, n.group_address, n.cpu_millis, n.memory_mib, n.disk_mib,
+            n.bookings_only, n.group_address, n.no_images IS NULL, n.cpu_millis, n.memory_mib, n.disk_mib,
             (SELECT jsonb_agg(jsonb_build_array(
                  s.id, s.unit_id, s.gpu_id, s.status IN ('available', 'in_use', 'cleanup_blocked'), s.kind, s.profile,
                  s.memory_mib, s.numa_node, (SELECT links FROM devices WHERE node_id = n.id AND gpu_id = s.gpu_id)
@@ -89,7 +89,7 @@ def _node(row: Row, known: Snapshot) -> Node:
 
 def _machine(row: Row) -> Machine:
     stamp, status, region, labels, org_ids, simulated, fake_gpus, *rest, slots = row["machine"]
-    max_seconds, bookings_only, group_address, *capacity = rest
+    max_seconds, bookings_only, group_address, runs_images, *capacity = rest
     return Machine(
         id=row["id"],
         capacity=Resources(*capacity),
@@ -103,5 +103,6 @@ def _machine(row: Row) -> Machine:
         max_seconds=max_seconds or FOREVER,
         bookings_only=bookings_only,
         group_address=group_address,
+        runs_images=runs_images,
         stamp=stamp,
     )

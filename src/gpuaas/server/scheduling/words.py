@@ -5,6 +5,7 @@ from gpuaas.server.scheduling.model import Need, Reason, Refusals
 _IN_WORDS = {
     Reason.TOO_SMALL: "too few working GPUs of that kind, or too few CPUs or too little memory",
     Reason.NO_GROUP_NETWORK: "cannot join a group's network",
+    Reason.NO_IMAGES: "cannot run images; `gpuaas admin nodes show` tells an admin why",
     Reason.BOOKINGS_ONLY: "kept for bookings",
     Reason.DURATION_CAPPED: "takes only shorter durations",
     Reason.OFFLINE: "offline",

@@ -21,6 +21,15 @@ class Allocation:
     cpu_millis: int
     memory_mib: int
     command: list[str] | None
+    image: str | None = None
+    """In full, with its registry and its tag or digest."""
+    image_digest: str | None = None
+    """Of the image that ran."""
+    entrypoint: bool = False
+    pulled_bytes: int | None = None
+    """While its node pulls the image: how much has come. That time is not charged."""
+    degraded: str | None = None
+    """While it runs: why it cannot use its GPUs, as checked from inside."""
     duration: int | None
     volumes: dict[str, str] = field(default_factory=dict)
     """Each path, with the name of the volume that is mounted there."""

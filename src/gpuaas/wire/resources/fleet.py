@@ -102,6 +102,7 @@ class Node:
     missing_fences: list[str]
     max_duration: int | None = None
     bookings_only: bool = False
+    runs_images: bool = False
     total_parts: int = 0
     """MIG instances and time-shares. A GPU that is cut counts in `total_gpus`, and never in `free_gpus`."""
     free_parts: int = 0
@@ -112,6 +113,8 @@ class NodeDetail(Node):
     """What an admin sees. `stale_inventory` maps a GPU vendor to why its tool gave no answer."""
 
     provider: str
+    no_images: str | None = None
+    """Why it cannot run images, with the fix."""
     org_ids: list[str]
     disk_mib: int
     agent_version: str | None

@@ -27,6 +27,7 @@ from gpuaas.agent.drivers.sandbox import (
     view,
 )
 from gpuaas.agent.drivers.sandbox.host import Host
+from gpuaas.agent.drivers.sandbox.images import engine
 from gpuaas.agent.drivers.sandbox.network import Networks
 from gpuaas.agent.drivers.sandbox.processes import (
     Process,
@@ -57,7 +58,9 @@ class Cell:
         return not is_readable(self.gate.fileno()) and all(part.running() for part in parts)
 
 
-async def prepare(host: Host, networks: Networks, fixed: accounts.Ids | None = None) -> Cell:
+async def prepare(
+    host: Host, networks: Networks, fixed: accounts.Ids | None = None, *, for_image: bool = False
+) -> Cell:
     """Do all that does not depend on the workload. Raises OSError, and then leaves nothing."""
     folder = host.cells / secrets.token_hex(8)
     with contextlib.ExitStack() as handed_over:
@@ -65,7 +68,7 @@ async def prepare(host: Host, networks: Networks, fixed: accounts.Ids | None = N
         if fixed:
             uid = fixed.uid
         elif host.ids:
-            uid, lease = users.lease(host.ids)
+            uid, lease = users.lease(host.ids, block=for_image)
             descriptors[supervisor.UID_LEASE] = handed_over.enter_context(lease).fileno()
         gate, far_end = socket.socketpair()
         descriptors[supervisor.GATE] = handed_over.enter_context(far_end).fileno()
@@ -150,17 +153,23 @@ def open_gate(
     device_files: Sequence[str],
     binds: Sequence[mounts.Bind],
 ) -> None:
-    """The last step commits: before it the command cannot run, and after it the command needs no agent."""
-    assert cell.supervisor
     folder = cell.folder
     account = accounts.of(host, spec, devices.groups(device_files, own_uid=host.ids is not None))
-    groups = sorted(account.groups)
     mounts.make_points_in_home(folder, binds, cell.entry if host.ids else None)
     cgroups.limit(cell.entry.cgroups, cpu_millis=spec.cpu_millis, memory_mib=spec.memory_mib)
     etc = view.etc_files(host, spec, cell.entry, account)
     for name, text in etc.items():
         files.append(f"{folder}/{name}", os.fsencode(text), public=True)
     files.append(f"{folder}/arguments", view.arguments(host, spec, device_files, list(etc), binds))
+    commit(cell, spec, script, sorted(account.groups))
+
+
+def commit(
+    cell: Cell, spec: WorkloadSpec, script: bytes, groups: list[int], image_digest: str | None = None
+) -> None:
+    """Before its last step the command cannot run, and after it a sandbox's command needs no agent."""
+    assert cell.supervisor
+    folder = cell.folder
     files.append(f"{folder}/start", script)
     offset = uptime() - float(files.read("/proc/uptime").split()[0])
     claim = record.Claim(
@@ -174,7 +183,8 @@ def open_gate(
         keep_home=spec.keep_home,
         gpu_ids=spec.gpu_ids,
         in_group=spec.group is not None,
-        has_command=spec.command is not None,
+        has_command=spec.command is not None or bool(spec.image and spec.image.entrypoint),
+        image_digest=image_digest,
     )
     record.append(folder, "claim", claim)
     option = f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"
@@ -195,10 +205,17 @@ async def discard(cell: Cell, networks: Networks) -> None:
 async def demolish(folder: Path, parent: Process | None) -> None:
     """Remove a cell and its record. Raises OSError if something is left."""
     entry = record.read(folder).cell
-    if parent:
+    if parent and not (folder / "pid").exists():
         with contextlib.suppress(TimeoutError):
             # It usually is on its way out, and then it leaves no orphans.
             await asyncio.wait_for(parent.gone(), 1)
+    if (folder / "container").exists():
+        # Before podman is killed, so that it can finish what it is doing, and after, for what it did meanwhile.
+        await engine.remove(folder)
+        if parent:
+            kill_all(parent)
+            await engine.remove(folder)
+    elif parent:
         kill_all(parent)
     async with asyncio.timeout(STEP_TIMEOUT_SECONDS):
         await released(f"{folder}/alive")
@@ -218,13 +235,18 @@ def kill_all(parent: Process) -> None:
             os.killpg(parent.pid, signal.SIGKILL)
 
 
-def complaint(folder: Path) -> str:
-    """What the supervisor, the network helper or bubblewrap last said."""
+def last_words(folder: Path) -> str:
+    """What the supervisor, the network helper, bubblewrap or podman last said."""
     try:
         lines = (folder / "errors").read_text(errors="replace").splitlines()
     except FileNotFoundError:
         lines = []
     said = [line for line in lines if line and not line.startswith(network.HELPER_CHATTER)]
+    return "; ".join(said[-3:])
+
+
+def complaint(folder: Path) -> str:
+    said = last_words(folder)
     if not said and shutil.disk_usage(folder.parent).free < _NEXT_TO_NO_BYTES:
         return "The node's disk is full. Ask an admin"
-    return "; ".join(said[-3:]) or "Its processes ended without a message, as when they run out of memory"
+    return said or "Its processes ended without a message, as when they run out of memory"

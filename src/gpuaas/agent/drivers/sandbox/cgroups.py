@@ -95,7 +95,17 @@ def limit(cgroups: Sequence[Cgroup], *, cpu_millis: int, memory_mib: int) -> Non
         if "memory" in cgroup.controllers:
             _limit_memory(cgroup, memory_mib << 20)
         if "pids" in cgroup.controllers:
-            _write(cgroup.path, "pids.max", max(MINIMUM_PROCESSES, PROCESSES_PER_CPU * cpu_millis // 1000))
+            _write(cgroup.path, "pids.max", most_processes(cpu_millis))
+
+
+def most_processes(cpu_millis: int) -> int:
+    return max(MINIMUM_PROCESSES, PROCESSES_PER_CPU * cpu_millis // 1000)
+
+
+def of_process(pid: int) -> list[Cgroup]:
+    """Without those that are everyone's."""
+    found = _hierarchies(str(pid))
+    return [Cgroup(str(each.own), each.version, tuple(each.names)) for each in found if each.own != each.top]
 
 
 def killed_for_memory(cgroups: Sequence[Cgroup]) -> bool:
@@ -196,9 +206,9 @@ def _in_systemd_unit(hierarchy: _Hierarchy) -> bool:
     )
 
 
-def _hierarchies() -> Iterator[_Hierarchy]:
+def _hierarchies(pid: str = "self") -> Iterator[_Hierarchy]:
     mounts = [line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines()]
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
+    for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
         _, listed, own = line.split(":", 2)
         for _, _, _, root, top, *_, kind, _, options in reversed(mounts):
             if not kind.startswith("cgroup") or not Path(own).is_relative_to(root):

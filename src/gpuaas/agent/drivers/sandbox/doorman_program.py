@@ -34,6 +34,7 @@ _SECCOMP_MODE_FILTER = 2
 _CAPABILITY_VERSION_3 = 0x20080522
 _IUTF8 = 0o40000
 _SOCKET_BUFFER_BYTES = 1024 * 1024
+_shells = ["/bin/sh"]
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -47,7 +48,9 @@ def _join(init: int, cgroups: list[str]) -> None:
     if select.select([_INIT], [], [], 0)[0]:
         raise OSError("it has ended")
     # The outermost user namespace has power over all the others, and the innermost is the workload's.
-    for namespace in (*users[:1], *others, *users[1:]):
+    # Root has it already, and a container's has none over the cell's network.
+    first = 0 if os.geteuid() == 0 else 1
+    for namespace in (*users[:first], *others, *users[first:]):
         _call("setns", namespace, 0)
         os.close(namespace)
 
@@ -74,23 +77,28 @@ def _raise_memlock() -> None:
             resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))
 
 
-def _become(identity: dict[str, Any] | None, seccomp: str) -> None:
-    """Without an `identity`, the user namespace has given us the workload's already."""
-    capability = 0
-    while _prctl(_PR_CAPBSET_DROP, capability) == 0:
-        capability += 1
+def _become(identity: dict[str, Any] | None, seccomp: str, kept: int) -> None:
+    """Without an `identity`, the user namespace has given us the workload's already.
+
+    `kept` is the mask of capabilities that a container's root gets back at each exec.
+    """
+    for capability in range(64):
+        if not kept >> capability & 1:
+            _prctl(_PR_CAPBSET_DROP, capability)
+    failed = not kept and _prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    if seccomp and not failed:
+        steps = ctypes.create_string_buffer(bytes.fromhex(seccomp))
+        program = ctypes.create_string_buffer(struct.pack("HP", len(seccomp) // 16, ctypes.addressof(steps)))
+        failed = _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program))
+    if failed:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), "prctl")
     if identity:
         os.setgroups(identity["groups"])
         os.setresgid(*[identity["gid"]] * 3)
         os.setresuid(*[identity["uid"]] * 3)
     _call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
     # Until its exec, a child is inside and holds our descriptors. This keeps the workload from tracing it.
-    failed = _prctl(_PR_SET_DUMPABLE, 0) or _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    if seccomp and not failed:
-        steps = ctypes.create_string_buffer(bytes.fromhex(seccomp))
-        program = ctypes.create_string_buffer(struct.pack("HP", len(seccomp) // 16, ctypes.addressof(steps)))
-        failed = _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program))
-    if failed:
+    if _prctl(_PR_SET_DUMPABLE, 0):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), "prctl")
 
 
@@ -173,7 +181,9 @@ def _run(inner: list[int], script: str, env: dict[str, str]) -> NoReturn:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.umask(0o022)
-        os.execve("/bin/sh", ["sh", "-c", script], env)
+        for shell in _shells:
+            with contextlib.suppress(OSError):
+                os.execve(shell, ["sh", "-c", script], env)
     finally:
         os._exit(126)
 
@@ -209,7 +219,8 @@ def _main() -> None:
             if setup["memlock"]:
                 _raise_memlock()
             _join(setup["init"], setup["cgroups"])
-            _become(setup["identity"], setup["seccomp"])
+            _become(setup["identity"], setup["seccomp"], setup.get("capabilities", 0))
+            _shells[:] = setup.get("shells", _shells)
         except OSError as error:
             _tell(agent, {"error": _explain(error)})
             return

@@ -3,12 +3,13 @@ import contextlib
 import dataclasses
 import fcntl
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import structlog
 
+from gpuaas.agent import readiness
 from gpuaas.agent.drivers.base import CleanupFailed, StartFailed, Workload
 from gpuaas.agent.drivers.sandbox import (
     accounts,
@@ -25,6 +26,8 @@ from gpuaas.agent.drivers.sandbox import (
     underlay,
 )
 from gpuaas.agent.drivers.sandbox.host import Host
+from gpuaas.agent.drivers.sandbox.images import container, engine, starting
+from gpuaas.agent.drivers.sandbox.images.shelf import Images
 from gpuaas.agent.drivers.sandbox.network import Networks
 from gpuaas.agent.drivers.sandbox.pool import Pool
 from gpuaas.agent.drivers.sandbox.processes import Process, released
@@ -33,7 +36,7 @@ from gpuaas.agent.drivers.sandbox.workload import Sandbox
 from gpuaas.agent.store import Store
 from gpuaas.wire.hardware import Fence, Gpu
 from gpuaas.wire.problem import Problem
-from gpuaas.wire.workloads import GroupNetwork, WorkloadSpec
+from gpuaas.wire.workloads import GroupNetwork, Image, WorkloadSpec
 
 log = structlog.get_logger()
 
@@ -73,6 +76,7 @@ async def open_sandbox_driver(
             await driver.find_workloads()
             await driver.try_out()
             driver.try_groups(address)
+            await driver.try_images()
         except OSError as error:
             raise Problem(f"Cannot set up sandboxes in {state_dir}: {error}") from error
         driver.resources = resources.pop_all()
@@ -84,6 +88,8 @@ class SandboxDriver:
         self.group_address: str | None = None
         self.no_groups: str | None = None
         """Why it has no `group_address`."""
+        self.no_images: str | None = None
+        self._images: Images | None = None
         self.fences: Sequence[Fence] = ()
         self.resources = contextlib.AsyncExitStack()
         self._host = host
@@ -97,6 +103,9 @@ class SandboxDriver:
 
     async def recover(self) -> Sequence[Workload]:
         return list(self._workloads.values())
+
+    async def pull(self, image: Image, progress: Callable[[int], None]) -> Image:
+        return await self._with_images().puller.pull(image, progress)
 
     async def start(self, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Workload:
         if spec.id in self._workloads:
@@ -142,6 +151,17 @@ class SandboxDriver:
         self.no_groups = group_links.obstacle(self._host, address)
         self.group_address = None if self.no_groups else address
 
+    async def try_images(self) -> None:
+        try:
+            self._images = Images(await engine.find(self._host), self._host.cells.with_name("images"))
+        except (Problem, OSError) as problem:
+            self.no_images = str(problem)
+
+    def _with_images(self) -> Images:
+        if self._images is None:
+            raise StartFailed("images_unavailable", "Its node cannot run images. Ask an admin.")
+        return self._images
+
     def _check_group(self, net: GroupNetwork) -> None:
         if self.no_groups:
             raise group.failure(self.no_groups)
@@ -178,13 +198,14 @@ class SandboxDriver:
     async def _start(self, host: Host, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Sandbox:
         if spec.group:
             self._check_group(spec.group)
-        account = accounts.of(host, spec)
-        script = launch.script(spec, gpus, account)
         fixed = accounts.fixed_ids(host, spec)
         binds = await mounts.prepare(host, spec)
         try:
             device_files = await devices.files(gpus) + (group.rdma_files() if spec.group else [])
-            chosen = await (cell.prepare(host, self._networks, fixed) if fixed else self._pool.take())
+            if fixed or spec.image:
+                chosen = await cell.prepare(host, self._networks, fixed, for_image=bool(spec.image))
+            else:
+                chosen = await self._pool.take()
         except OSError as error:
             raise _sandbox_failed(error) from error
         self._pool.refill()
@@ -193,24 +214,15 @@ class SandboxDriver:
                 assert chosen.supervisor
                 await self._networks.groups.join(chosen.folder.name, chosen.supervisor, spec.group)
             self._networks.refresh()
-            files.append(
-                f"{chosen.folder}/environment", msgspec.json.encode(launch.variables(spec, gpus, account))
-            )
-            cell.open_gate(chosen, host, spec, script, device_files, binds)
+            if spec.image:
+                tools = await self._with_images().kit()
+                await starting.start(chosen, host, spec, gpus, device_files, binds, tools)
+                return self._remember(chosen.folder, record.read(chosen.folder))
+            return self._remember(chosen.folder, await _run_in(chosen, host, spec, gpus, device_files, binds))
         except StartFailed as error:
             failure = error
         except OSError as error:
             failure = _sandbox_failed(error)
-        else:
-            extra_seconds = _UNPACKING_SECONDS if spec.sent_folder else 0
-            facts = await _settled(chosen.folder, chosen.supervisor, extra_seconds)
-            if facts.started_at is not None and facts.failed is None:
-                return self._remember(chosen.folder, facts)
-            failure = (
-                _sandbox_failed(cell.complaint(chosen.folder))
-                if facts.failed is None
-                else launch.not_started(spec, facts.failed)
-            )
         with _logging_leftovers(chosen.folder):
             await cell.discard(chosen, self._networks)
         raise failure
@@ -224,7 +236,10 @@ class SandboxDriver:
                 parent = facts.claim.supervisor
                 if facts.claim.in_group:
                     self._networks.groups.adopt(folder.name, parent)
-                facts = await _settled(folder, parent)
+                if not facts.claim.image_digest:
+                    facts = await _settled(folder, parent)
+                elif facts.started_at is not None:
+                    container.open_gate(folder)
             # A power cut may have lost the line that says so, and a second run is worse than none.
             may_have_run = facts.started_at is not None or not (this_boot or facts.ended)
             wanted = not facts.forgotten and facts.claim and facts.claim.workload_id != _TRIAL.id
@@ -236,12 +251,36 @@ class SandboxDriver:
         return None
 
     def _remember(self, folder: Path, facts: record.Record) -> Sandbox:
-        sandbox = Sandbox(folder, facts, self._host, self._networks, self._forget)
+        kind = container.Container if facts.claim and facts.claim.image_digest else Sandbox
+        sandbox = kind(folder, facts, self._host, self._networks, self._forget)
         self._workloads[sandbox.id] = sandbox
         return sandbox
 
     def _forget(self, workload_id: str) -> None:
         self._workloads.pop(workload_id, None)
+
+
+async def _run_in(
+    chosen: cell.Cell,
+    host: Host,
+    spec: WorkloadSpec,
+    gpus: Sequence[Gpu],
+    device_files: Sequence[str],
+    binds: Sequence[mounts.Bind],
+) -> record.Record:
+    """On the node's own software. Raises StartFailed or OSError, and then the command has not run."""
+    account = accounts.of(host, spec)
+    script = launch.script(spec, gpus, account)
+    files.append(f"{chosen.folder}/environment", msgspec.json.encode(launch.variables(spec, gpus, account)))
+    cell.open_gate(chosen, host, spec, script, device_files, binds)
+    facts = await _settled(chosen.folder, chosen.supervisor, _UNPACKING_SECONDS if spec.sent_folder else 0)
+    if facts.failed is not None:
+        raise launch.not_started((spec.command or ["sleep"])[0], facts.failed)
+    if facts.started_at is not None:
+        return facts
+    if facts.checking:
+        raise readiness.failure(cell.last_words(chosen.folder) or "the check got no answer")
+    raise OSError(cell.complaint(chosen.folder))
 
 
 async def _settled(folder: Path, parent: Process | None, extra_seconds: int = 0) -> record.Record:

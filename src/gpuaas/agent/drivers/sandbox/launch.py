@@ -7,8 +7,9 @@ process's arguments either.
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from gpuaas.agent import readiness
 from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.agent.drivers.sandbox import group
 from gpuaas.agent.drivers.sandbox.accounts import Account
@@ -35,8 +36,9 @@ def script(spec: WorkloadSpec, gpus: Sequence[Gpu], account: Account) -> bytes:
     """
     environment = variables(spec, gpus, account)
     command = _IDLE if spec.command is None else spec.command
-    _check(command, environment)
-    exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in environment.items())
+    check(command, environment)
+    if looking := readiness.script(gpus):
+        looking = f'echo "checking true" >&4\n(\n{looking}) </dev/null >&2 4>&- 5>&- 7<&- 8<&- 9<&- || exit'
     text = f"""\
 {{
 umask 022
@@ -45,27 +47,28 @@ cd {HOME if spec.sent_folder else shlex.quote(account.home)} || exit
 {_UNPACK if spec.sent_folder else ""}
 unset OLDPWD
 {{ echo 500 >/proc/self/oom_score_adj; }} 2>/dev/null
+{looking}
 read -r gpuaas_uptime gpuaas_idle </proc/uptime
 set -- "$gpuaas_uptime"
-export {exports}
+{exports(environment)}
 exec 7<&- 8<&- 9<&-
 trap 'echo "failed $?" >&4' EXIT
 echo "started $1" >&4 || exit
 {{ {_exec(command)}; }} </dev/null 2>&1 4>&- 5>&-
 }}
 """
-    try:
-        return text.encode()
-    except UnicodeError:
-        raise _invalid("The command or its environment is not valid Unicode.") from None
+    return text.encode()
 
 
-def not_started(spec: WorkloadSpec, code: int) -> StartFailed:
-    program = (spec.command or _IDLE)[0]
+def exports(environment: Mapping[str, str]) -> str:
+    return "export " + " ".join(f"{name}={shlex.quote(value)}" for name, value in environment.items())
+
+
+def not_started(program: str, code: int, where: str = "the node's system folders") -> StartFailed:
     if code == 127:
         reason = (
             f"Command not found: {program!r}. It, and its interpreter if it is a script, must be installed "
-            "in the node's system folders. To run a line of shell, use: sh -c '...'"
+            f"in {where}. To run a line of shell, use: sh -c '...'"
         )
         return StartFailed("command_not_found", reason, 127)
     reason = f"Cannot run {program!r}: it is not an executable file, or its arguments are too long."
@@ -82,7 +85,9 @@ def _exec(command: Sequence[str]) -> str:
     return f'exec "$(command -v -- {shlex.quote(program)} || echo /nonexistent)" {arguments}'
 
 
-def variables(spec: WorkloadSpec, gpus: Sequence[Gpu], account: Account) -> dict[str, str]:
+def variables(
+    spec: WorkloadSpec, gpus: Sequence[Gpu], account: Account, of_image: Mapping[str, str] | None = None
+) -> dict[str, str]:
     vendor_programs = [folder for folder in _VENDOR_PROGRAMS if os.access(folder, os.X_OK)]
     defaults = {
         "PATH": os.pathsep.join([HELPER_PATH, *vendor_programs]),
@@ -91,6 +96,10 @@ def variables(spec: WorkloadSpec, gpus: Sequence[Gpu], account: Account) -> dict
         "LOGNAME": account.name,
         "LANG": "C.UTF-8",
     }
+    if of_image is not None:
+        if not spec.user:
+            del defaults["USER"], defaults["LOGNAME"]
+        defaults |= {name: value for name, value in of_image.items() if _NAME.fullmatch(name)}
     nvidia = [gpu.uuid for gpu in gpus if gpu.vendor == "nvidia"]
     if nvidia and all(nvidia):
         # A workload may narrow these. Widening them gains nothing, as the device files are the fence.
@@ -103,14 +112,19 @@ def variables(spec: WorkloadSpec, gpus: Sequence[Gpu], account: Account) -> dict
     return defaults | spec.env | fixed
 
 
-def _check(command: Sequence[str], environment: dict[str, str]) -> None:
+def check(command: Sequence[str], environment: dict[str, str]) -> None:
     if not command or not command[0]:
         raise StartFailed("command_not_found", "The command is empty. Name a program to run.", 127)
     for name in environment:
         if not _NAME.fullmatch(name):
             raise _invalid(f"{name!r} cannot name an environment variable. Use letters, digits and _.")
-    if any("\0" in text for text in (*command, *environment.values())):
+    texts = "".join((*command, *environment.values()))
+    if "\0" in texts:
         raise _invalid("The command and its environment cannot hold NUL characters.")
+    try:
+        texts.encode()
+    except UnicodeError:
+        raise _invalid("The command or its environment is not valid Unicode.") from None
 
 
 def _invalid(reason: str) -> StartFailed:

@@ -27,6 +27,10 @@ def uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+def started_at_ticks(pid: int) -> int:
+    return int(files.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[19])
+
+
 class Process(Struct, frozen=True):
     """Whichever process had `pid` at the uptime `alive_at`. One that started later is a stranger."""
 
@@ -39,8 +43,7 @@ class Process(Struct, frozen=True):
             try:
                 pidfd = os.pidfd_open(self.pid)
                 stack.callback(os.close, pidfd)
-                stat = files.read(f"/proc/{self.pid}/stat")
-                ours = int(stat.rpartition(b")")[2].split()[19]) <= self.alive_at * _TICKS_PER_SECOND
+                ours = started_at_ticks(self.pid) <= self.alive_at * _TICKS_PER_SECOND
             except OSError as error:
                 if error.errno not in _NO_SUCH_PROCESS:
                     raise

@@ -6,7 +6,9 @@ It is only appended to, one `key value` line at a time, so no crash leaves it ha
     helper    the supervisor: the pid of the network helper
     claim     the agent, before it opens the gate
     child-pid bubblewrap, in JSON: the pid of the sandbox's init
-    started   the shell inside, just before it becomes the command: the uptime
+    inside    the agent, in its place, for an image: the container's init, user and cgroups
+    checking  the shell inside, before it looks for its GPUs
+    started   that shell, just before it becomes the command, or for an image the agent: the uptime
     failed    that shell, if it could not: 126 or 127
     limit     the agent, each time that the claim's time limit is replaced
     ended     the supervisor: the exit code and the uptime
@@ -56,6 +58,19 @@ class Claim(Struct, frozen=True, kw_only=True):
     has_command: bool = True
     in_group: bool = False
     gpu_ids: list[str] | None = None
+    image_digest: str | None = None
+
+
+class Inside(Struct, frozen=True, kw_only=True):
+    """The ids are as the container sees them."""
+
+    init: Process
+    uid: int
+    gid: int
+    groups: list[int]
+    capabilities: int
+    """The bounding set, as a mask."""
+    cgroups: list[Cgroup]
 
 
 class Limit(Struct, frozen=True):
@@ -68,6 +83,8 @@ class Record:
     helper_pid: int | None
     claim: Claim | None
     init_pid: int | None
+    inside: Inside | None
+    checking: bool
     started_at: float | None
     failed: int | None
     limit: Limit | None
@@ -76,7 +93,7 @@ class Record:
     forgotten: bool
 
 
-def append(folder: Path, key: str, value: CellEntry | Claim | Limit | Exit | bool) -> None:
+def append(folder: Path, key: str, value: CellEntry | Claim | Inside | Limit | Exit | float) -> None:
     files.append(f"{folder}/record", key.encode() + b" " + msgspec.json.encode(value) + b"\n")
 
 
@@ -93,6 +110,8 @@ def read(folder: Path) -> Record:
         helper_pid=_decode(lines.get(b"helper"), int),
         claim=_decode(lines.get(b"claim"), Claim),
         init_pid=int(init[1]) if init else None,
+        inside=_decode(lines.get(b"inside"), Inside),
+        checking=b"checking" in lines,
         started_at=_decode(lines.get(b"started"), float),
         failed=_decode(lines.get(b"failed"), int),
         limit=_decode(lines.get(b"limit"), Limit),

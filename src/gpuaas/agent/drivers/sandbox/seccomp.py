@@ -57,6 +57,23 @@ def program() -> bytes | None:
     return b"".join([*steps, _step(_RETURN, _ALLOW)])
 
 
+def profile() -> dict[str, object]:
+    """The same, as podman takes it."""
+
+    def rule(code: int, names: list[str], **first_argument: object) -> dict[str, object]:
+        arguments = [{"index": 0, **first_argument}] if first_argument else []
+        return {"names": names, "action": "SCMP_ACT_ERRNO", "errnoRet": code, "args": arguments}
+
+    new_users = {"value": _CLONE_NEWUSER, "valueTwo": _CLONE_NEWUSER, "op": "SCMP_CMP_MASKED_EQ"}
+    vsock = {"value": 0xFFFF_FFFF, "valueTwo": socket.AF_VSOCK, "op": "SCMP_CMP_MASKED_EQ"}
+    rules = [
+        rule(errno.ENOSYS, ["add_key", "request_key", "keyctl", "io_uring_setup", "clone3"]),
+        rule(errno.EPERM, ["clone", "unshare"], **new_users),
+        rule(errno.EPERM, ["socket"], **vsock),
+    ]
+    return {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": rules}
+
+
 def _refuse(number: int, test: int, first_argument: int) -> list[bytes]:
     return [
         _step(_IF_EQUAL, number, skip_if_false=4),

@@ -5,6 +5,7 @@ It is a shell because that starts in half a millisecond and is on every machine.
     supervisor ─┬─ relay         copies the output pipe to the log
                 ├─ slirp4netns   exits when the output pipe closes
                 └─ bwrap ── init ── shell, which becomes the command
+                   or, for an image, podman
 
 Until the agent writes a line to the gate, nothing of a workload exists. If the gate closes first, because the
 agent has gone, the supervisor removes the cell. The sandbox dies with the supervisor.
@@ -44,6 +45,7 @@ exec >/dev/null 3<&-
     echo >&4
     read -r groups memlock <&4 || exit
     [ -z "$memlock" ] || ulimit -l unlimited 2>/dev/null || ulimit -l "$(ulimit -H -l)"
+    [ ! -e container ] || . ./container
     exec {_sandbox(host, fixed)} >&0 <start 3<arguments 4>>record 6>>record 9<{filter_file}
 )
 code=$?

@@ -9,6 +9,7 @@ from pathlib import Path
 
 NAME = "tenant"
 UID_WITHOUT_ROOT = 1000
+IDS_OF_A_CONTAINER = 65536
 
 # Both are unassigned in https://systemd.io/UIDS-GIDS. The second is for a node that is itself a container.
 _RANGES = (range(0x7000_0000, 0x7FFE_0000), range(60706, 61184))
@@ -27,11 +28,16 @@ def for_projects(ids: range) -> range:
     return ids[len(ids) * 3 // 4 :]
 
 
-def lease(ids: range) -> tuple[int, socket.socket]:
+def for_images(ids: range) -> range:
+    """The first id of each container's block, in the third quarter. Empty where ids are few."""
+    return range(ids[len(ids) // 2], for_projects(ids).start - IDS_OF_A_CONTAINER, IDS_OF_A_CONTAINER)
+
+
+def lease(ids: range, *, block: bool = False) -> tuple[int, socket.socket]:
     """A uid, and a socket that keeps every agent from taking it for as long as some process holds that."""
-    holder = socket.socket(socket.AF_UNIX)
+    holder, blocks = socket.socket(socket.AF_UNIX), for_images(ids)
     for _ in range(_LEASE_ATTEMPTS):
-        uid = secrets.choice(range(ids[1], for_projects(ids).start))
+        uid = secrets.choice(blocks if block else range(ids[1], (blocks or for_projects(ids)).start))
         try:
             holder.bind(f"\0gpuaas-uid-{uid}")
         except OSError as error:

@@ -47,10 +47,7 @@ def arguments(
 
 def etc_files(host: Host, spec: WorkloadSpec, entry: CellEntry, account: Account) -> dict[str, str]:
     """The files of /etc that a sandbox has its own copy of."""
-    name = hostname(spec)
     login_shell = "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
-    address = firewall.SANDBOX_ADDRESS if host.slirp4netns else "127.0.1.1"
-    named = group.hosts(spec.group, name) if spec.group else f"{address} {name}\n"
     members = "".join(f"{title}:x:{gid}:{account.name}\n" for gid, title in account.groups.items())
     own_group = "" if entry.gid in account.groups else f"{account.name}:x:{entry.gid}:\n"
     # SSH signs in to every workload under one name. Of two for one uid, programs show the first.
@@ -58,12 +55,19 @@ def etc_files(host: Host, spec: WorkloadSpec, entry: CellEntry, account: Account
         f"{login}:x:{entry.uid}:{entry.gid}::{account.home}:{login_shell}\n"
         for login in dict.fromkeys((account.name, users.NAME))
     )
-    own = {
+    return {
         "passwd": f"root:x:0:0::/root:/bin/false\n{logins}"
         f"nobody:x:{_OVERFLOW_ID}:{_OVERFLOW_ID}::/:/bin/false\n",
         "group": f"root:x:0:\n{own_group}nogroup:x:{_OVERFLOW_ID}:\n{members}",
-        "hosts": f"127.0.0.1 localhost\n::1 localhost\n{named}{_named_hosts()}",
+        **network_files(host, spec),
     }
+
+
+def network_files(host: Host, spec: WorkloadSpec) -> dict[str, str]:
+    name = hostname(spec)
+    address = firewall.SANDBOX_ADDRESS if host.slirp4netns else "127.0.1.1"
+    named = group.hosts(spec.group, name) if spec.group else f"{address} {name}\n"
+    own = {"hosts": f"127.0.0.1 localhost\n::1 localhost\n{named}{_named_hosts()}"}
     if host.slirp4netns:
         settings = [
             line for line in _lines("/etc/resolv.conf") if line.startswith(("search", "domain", "options"))

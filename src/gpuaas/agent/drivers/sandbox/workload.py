@@ -17,7 +17,7 @@ from gpuaas.agent.drivers.sandbox import cell, cgroups, cpu_use, homes, memory_u
 from gpuaas.agent.drivers.sandbox.doorman import Doorman
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.network import Networks
-from gpuaas.agent.drivers.sandbox.processes import Process, released, uptime
+from gpuaas.agent.drivers.sandbox.processes import Process, released, started_at_ticks, uptime
 from gpuaas.agent.drivers.sandbox.record import UPTIME_RESOLUTION_SECONDS, Record
 
 _KEPT = ("record", "output")
@@ -52,6 +52,11 @@ class Sandbox:
         self.init: Process | None = None
         if self._this_boot and facts.init_pid and facts.started_at is not None:
             self.init = Process(facts.init_pid, facts.started_at + UPTIME_RESOLUTION_SECONDS / 2)
+        self._inside = facts.inside
+        self.image_digest = facts.claim.image_digest
+        self._counted_in = facts.inside.cgroups if facts.inside else self._cgroups
+        if self._this_boot and facts.inside:
+            self.init = facts.inside.init
         self._uid, self._gid = facts.cell.uid, facts.cell.gid
         self._doorman: Doorman | None = None
 
@@ -71,7 +76,7 @@ class Sandbox:
     def cpu_idle_seconds(self) -> float | None:
         with contextlib.suppress(OSError):
             if self.init and self.init.running():
-                used_seconds = cpu_use.used_seconds(self._cgroups, self.init)
+                used_seconds = cpu_use.used_seconds(self._counted_in, self.init)
                 return self._cpu_use.idle_seconds(self.age_seconds(), used_seconds)
         return None
 
@@ -79,8 +84,8 @@ class Sandbox:
         with contextlib.suppress(OSError):
             if self.init and self.init.running():
                 return Use(
-                    cpu_use.used_seconds(self._cgroups, self.init),
-                    memory_use.used_bytes(self._cgroups, self.init),
+                    cpu_use.used_seconds(self._counted_in, self.init),
+                    memory_use.used_bytes(self._counted_in, self.init),
                 )
         return None
 
@@ -99,7 +104,7 @@ class Sandbox:
             if self._this_boot:
                 await self._claim.supervisor.gone()
         if self._exit is None:
-            self._exit = self._outcome()
+            self._exit = await self._outcome()
             # The cgroup that knows of a kill for memory is about to go. A full disk must not hide the end.
             with contextlib.suppress(OSError):
                 record.append(self._folder, "exit", self._exit)
@@ -193,7 +198,7 @@ class Sandbox:
             return False
         return True
 
-    def _outcome(self) -> Exit:
+    async def _outcome(self) -> Exit:
         ended = record.read(self._folder).ended
         if ended is None or self._started_at is None:
             return Exit(None, None)
@@ -211,19 +216,16 @@ def _refine(reading: float) -> float:
 
 
 def _command(init: Process) -> Process | None:
-    """The process with pid 2 inside. Init's other children are orphans that it adopted."""
-    seen_at = uptime()
+    """Init's oldest child. The others are orphans that it adopted."""
+    seen_at, children = uptime(), []
     with contextlib.suppress(OSError, psutil.Error):
         try:
-            children = [
+            pids = [
                 int(pid) for pid in Path(f"/proc/{init.pid}/task/{init.pid}/children").read_text().split()
             ]
         except FileNotFoundError:
-            children = [child.pid for child in psutil.Process(init.pid).children()]
-        for pid in children:
+            pids = [child.pid for child in psutil.Process(init.pid).children()]
+        for pid in pids:
             with contextlib.suppress(OSError):
-                status = Path(f"/proc/{pid}/status").read_bytes().splitlines()
-                inner_pid = next(line for line in status if line.startswith(b"NSpid:")).split()[-1]
-                if inner_pid == b"2" and init.running():
-                    return Process(pid, seen_at)
-    return None
+                children.append((started_at_ticks(pid), pid))
+    return Process(min(children)[1], seen_at) if children and init.running() else None
