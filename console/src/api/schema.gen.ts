@@ -3406,6 +3406,44 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/registries": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Registries */
+        get: operations["list_registries"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/registries/{host}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Log In To Registry
+         * @description The project's images from that host are pulled with it. It is first tried at the next pull.
+         */
+        put: operations["log_in_to_registry"];
+        post?: never;
+        /** Log Out Of Registry */
+        delete: operations["log_out_of_registry"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/admin/policies": {
         parameters: {
             query?: never;
@@ -4049,6 +4087,19 @@ export interface components {
             memory_mib: number;
             /** Command */
             command: string[] | null;
+            /** Image */
+            image?: string | null;
+            /** Image Digest */
+            image_digest?: string | null;
+            /**
+             * Entrypoint
+             * @default false
+             */
+            entrypoint?: boolean;
+            /** Pulled Bytes */
+            pulled_bytes?: number | null;
+            /** Degraded */
+            degraded?: string | null;
             /** Duration */
             duration: number | null;
             /** Volumes */
@@ -4213,6 +4264,14 @@ export interface components {
             name?: string | null;
             /** Command */
             command?: string[] | null;
+            /** Image */
+            image?: string | null;
+            /**
+             * Entrypoint
+             * @description Run the image's own, with `command` as its arguments, if any.
+             * @default false
+             */
+            entrypoint?: boolean;
             /** Env */
             env?: {
                 [key: string]: string;
@@ -4861,6 +4920,14 @@ export interface components {
             name?: string | null;
             /** Command */
             command?: string[] | null;
+            /** Image */
+            image?: string | null;
+            /**
+             * Entrypoint
+             * @description Run the image's own, with `command` as its arguments, if any.
+             * @default false
+             */
+            entrypoint?: boolean;
             /** Env */
             env?: {
                 [key: string]: string;
@@ -5561,6 +5628,11 @@ export interface components {
              */
             bookings_only?: boolean;
             /**
+             * Runs Images
+             * @default false
+             */
+            runs_images?: boolean;
+            /**
              * Total Parts
              * @default 0
              */
@@ -5633,6 +5705,11 @@ export interface components {
              */
             bookings_only?: boolean;
             /**
+             * Runs Images
+             * @default false
+             */
+            runs_images?: boolean;
+            /**
              * Total Parts
              * @default 0
              */
@@ -5644,6 +5721,8 @@ export interface components {
             free_parts?: number;
             /** Provider */
             provider: string;
+            /** No Images */
+            no_images?: string | null;
             /** Org Ids */
             org_ids: string[];
             /** Disk Mib */
@@ -5756,6 +5835,11 @@ export interface components {
              */
             bookings_only?: boolean;
             /**
+             * Runs Images
+             * @default false
+             */
+            runs_images?: boolean;
+            /**
              * Total Parts
              * @default 0
              */
@@ -5767,6 +5851,8 @@ export interface components {
             free_parts?: number;
             /** Provider */
             provider: string;
+            /** No Images */
+            no_images?: string | null;
             /** Org Ids */
             org_ids: string[];
             /** Disk Mib */
@@ -6215,6 +6301,13 @@ export interface components {
         Page_Refund_: {
             /** Items */
             items: components["schemas"]["Refund"][];
+            /** Next Cursor */
+            next_cursor: string | null;
+        };
+        /** Page */
+        Page_Registry_: {
+            /** Items */
+            items: components["schemas"]["Registry"][];
             /** Next Cursor */
             next_cursor: string | null;
         };
@@ -6673,6 +6766,12 @@ export interface components {
              * @default []
              */
             near_volumes?: string[];
+            /**
+             * With Image
+             * @description Only nodes that can run images.
+             * @default false
+             */
+            with_image?: boolean;
         };
         /** Receipt */
         Receipt: {
@@ -6753,6 +6852,35 @@ export interface components {
             currency: string;
             /** Items */
             items: components["schemas"]["Refund"][];
+        };
+        /**
+         * Registry
+         * @description A project's login. No route shows its password.
+         */
+        Registry: {
+            /** Id */
+            id: string;
+            /** Host */
+            host: string;
+            /** Username */
+            username: string;
+            /** Project Id */
+            project_id: string;
+            /**
+             * Updated At
+             * Format: date-time
+             */
+            updated_at: string;
+        };
+        /** RegistryCredentials */
+        RegistryCredentials: {
+            /** Username */
+            username: string;
+            /**
+             * Password
+             * @description Or an access token. One that can only pull is enough.
+             */
+            password: string;
         };
         /**
          * Reservation
@@ -15368,6 +15496,110 @@ export interface operations {
             };
             path: {
                 name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_registries: {
+        parameters: {
+            query?: {
+                cursor?: string | null;
+                page_size?: number;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Registry_"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    log_in_to_registry: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                host: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["RegistryCredentials"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Registry"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    log_out_of_registry: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                host: string;
             };
             cookie?: never;
         };

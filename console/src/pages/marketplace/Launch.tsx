@@ -109,7 +109,8 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
   });
   const launch = useMutation({
     mutationFn: (form: Form) => api.post("allocations", {}, whole(readRequest(form))),
-    onSuccess: ({ id, command, entrypoint }) => navigate(`/allocations/${id}${command || entrypoint ? "" : "?terminal=open"}`),
+    onSuccess: ({ id, command, entrypoint }) =>
+      navigate(`/allocations/${id}${command || entrypoint ? "" : "?terminal=open"}`),
     onSettled: () => void refresh(),
   });
   const change = (form: HTMLFormElement) => {

@@ -122,7 +122,15 @@ export default function Project() {
         <Route index element={<People of="projects" id={id} role={role} />} />
         <Route path="org" element={<OrgPeople id={org_id} />} />
         <Route path="service-accounts" element={<ServiceAccounts />} />
-        <Route path="secrets" element={<><Secrets /><Registries /></>} />
+        <Route
+          path="secrets"
+          element={
+            <>
+              <Secrets />
+              <Registries />
+            </>
+          }
+        />
         <Route path="webhooks" element={<Webhooks manages={manages} />} />
         <Route path="*" element={<NoPage />} />
       </Routes>

@@ -16,7 +16,13 @@ const logIn = (known?: Schemas["Registry"]) =>
     fields: (
       <>
         {!known && <TextInput name="host" label="Registry" required placeholder="ghcr.io" data-autofocus />}
-        <TextInput name="username" label="Username" required defaultValue={known?.username} autoComplete="off" />
+        <TextInput
+          name="username"
+          label="Username"
+          required
+          defaultValue={known?.username}
+          autoComplete="off"
+        />
         <PasswordInput
           name="password"
           label="Password or token"

@@ -50,6 +50,7 @@ async def record_pull(db: Database, node_id: str, report: Pulling) -> None:
         allocation, owner = Allocation.of(row), (row["org_id"], row["project_id"])
         tx.write("UPDATE attempts SET pulled_bytes = $2 WHERE id = $1", report.workload_id, report.done_bytes)
         deadline = await states.deadline_for(tx, Status.PROVISIONING, *owner)
+        assert deadline
         latest = row["ordered_at"] + timedelta(
             seconds=(await values.current(tx)).get(keys.PULL_TIMEOUT, *owner)
         )
