@@ -55,5 +55,5 @@ async def record(db: Database, rows: Sequence[Row], complaints: Mapping[str, str
                 tx.write("UPDATE allocations SET degraded = $2 WHERE id = $1", allocation.id, complaint)
                 if not (complaint and row["degraded"]):
                     states.announce(
-                        tx, allocation, f"provisioning.{'degraded' if complaint else 'recovered'}"
+                        tx, allocation, "provisioning.degraded" if complaint else "provisioning.recovered"
                     )
