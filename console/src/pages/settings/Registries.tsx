@@ -15,7 +15,16 @@ const logIn = (known?: Schemas["Registry"]) =>
     title: known ? `Replace the login for ${known.host}` : "New registry login",
     fields: (
       <>
-        {!known && <TextInput name="host" label="Registry" required placeholder="ghcr.io" data-autofocus />}
+        {!known && (
+          <TextInput
+            name="host"
+            label="Registry"
+            required
+            placeholder="ghcr.io"
+            description="This replaces any login that it has."
+            data-autofocus
+          />
+        )}
         <TextInput
           name="username"
           label="Username"
