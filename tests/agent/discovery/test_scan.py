@@ -12,6 +12,7 @@ import pytest
 import uvloop
 
 from gpuaas.agent.discovery import Discovery
+from gpuaas.agent.discovery.tool import Tool
 from tests.agent.discovery.samples import (
     AMD,
     AMD_TOPOLOGY,
@@ -24,6 +25,7 @@ from tests.agent.discovery.samples import (
     nvidia_xml,
     rocm_json,
 )
+from tests.rigs import processes
 
 NVIDIA_IDS, AMD_IDS = ["GPU-a", "GPU-b", "GPU-c"], ["0000:2f:00.0", "0xabc"]
 PATIENCE_SECONDS = 1.5
@@ -268,6 +270,22 @@ def test_both_tools_run_at_once_beside_the_event_loop_and_end_with_a_cancelled_s
         await until(lambda: not machine.still_running())
 
     machine.run(cancel_once_both_hang())
+
+
+def test_a_tool_that_is_cancelled_while_it_starts_leaves_no_child(machine):
+    machine.nvidia(machine.hang)
+
+    async def cancel_before_the_loop_knows_of_it():
+        tool = Tool("nvidia-smi", 600)
+        call = asyncio.create_task(tool.run("-q", "-x", deadline=tool.deadline()))
+        for _ in range(2):
+            await asyncio.sleep(0)
+        processes.until(lambda: len(machine.started()) == 3)
+        call.cancel()
+        await asyncio.wait([call])
+
+    machine.run(cancel_before_the_loop_knows_of_it())
+    assert machine.still_running() == []
 
 
 def test_a_tool_that_cannot_be_killed_is_not_started_again_until_it_ends(machine, monkeypatch):

@@ -62,22 +62,15 @@ class Tool:
             raise ToolFailed(
                 f"`{command}` hung, and its process {undead[0].pid} cannot be killed. {_IF_HUNG}"
             )
+        starting = asyncio.create_task(self._start(arguments))
         try:
-            transport, capture = await asyncio.get_running_loop().subprocess_exec(
-                _Capture,
-                self.find() or self.name,
-                *arguments,
-                stdin=DEVNULL,
-                env={**os.environ, "LC_ALL": "C"},
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise ToolFailed(f"{self.name} could not be started: {error.strerror}. Reinstall it.") from None
-        try:
+            # Cancelling the start itself would kill the tool, and leave any children that it had by then.
+            transport, capture = await asyncio.shield(starting)
             with suppress(TimeoutError):
                 await asyncio.wait_for(capture.done.wait(), deadline - time.monotonic())
             exit_code = transport.get_returncode()
         finally:
+            transport, capture = await starting
             try:
                 if capture.overflowed or not capture.done.is_set():
                     self._undead[command] = await asyncio.to_thread(_kill_family, transport.get_pid())
@@ -88,6 +81,19 @@ class Tool:
         if exit_code is None:
             raise ToolFailed(f"`{command}` did not answer within {self._timeout_seconds:g} s. {_IF_HUNG}")
         return Output(command, exit_code, decode(bytes(capture.pipes[1])), decode(bytes(capture.pipes[2])))
+
+    async def _start(self, arguments: Sequence[str]) -> tuple[asyncio.SubprocessTransport, "_Capture"]:
+        try:
+            return await asyncio.get_running_loop().subprocess_exec(
+                _Capture,
+                self.find() or self.name,
+                *arguments,
+                stdin=DEVNULL,
+                env={**os.environ, "LC_ALL": "C"},
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise ToolFailed(f"{self.name} could not be started: {error.strerror}. Reinstall it.") from None
 
 
 class _Capture(asyncio.SubprocessProtocol):
