@@ -48,10 +48,12 @@ BREAKING = {
 HARMLESS = {
     "a route is added": lambda d: d["paths"].update({"/new": {"get": create(d)}}),
     "a request gains an option": lambda d: model(d, "AllocationRequest")["properties"].update(
-        image={"type": "string"}
+        novelty={"type": "string"}
     ),
     "a bound loosens": lambda d: field(d, "AllocationRequest", "gpus")["anyOf"][0].update(maximum=10**6),
-    "a reply gains a field": lambda d: model(d, "Allocation")["properties"].update(image={"type": "string"}),
+    "a reply gains a field": lambda d: model(d, "Allocation")["properties"].update(
+        novelty={"type": "string"}
+    ),
 }
 
 

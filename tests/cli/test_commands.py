@@ -75,7 +75,7 @@ def test_a_detached_job_is_followed_by_its_id_and_ends_at_its_time(admin):
         ("run --for 5 -- true", 1, "Give units"),
         ("run -e UNSET_VARIABLE -- true", 1, "is not set here"),
         ("run -- echo \udcff", 1, "not valid utf-8"),
-        ("run", 1, "Missing argument"),
+        ("run", 1, "Name a command"),
         ("logs absent", 4, "no allocation 'absent'"),
         ("logs ..", 4, "no allocation"),
         ("allocations list --status done", 1, "requested, provisioning"),
