@@ -82,3 +82,11 @@ def databases(tmp_path_factory):
     finally:
         loop.run_until_complete(stack.aclose())
         loop.close()
+
+
+@pytest.fixture(scope="session")
+def quick_guest():
+    from tests.rigs import libvirt
+
+    with libvirt.quick_guest() as guest:
+        yield guest

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gpuaas.agent.drivers.base import CleanupFailed, Exit
+from gpuaas.agent.drivers.base import CleanupFailed, Exit, Guest
 
 DIGEST = "sha256:" + "5c" * 32
 
@@ -86,6 +86,18 @@ class ScriptedWorkload:
         del self._driver.workloads[self.id]
 
 
+class ScriptedSlice(ScriptedWorkload, Guest):
+    kept_as = None
+    dial = console = ScriptedWorkload.enter
+
+    def keep_disk(self, snapshot_id):
+        self.kept_as = snapshot_id
+
+    @property
+    def kept_disk_bytes(self):
+        return 4096 if self.kept_as and self.cleaned else None
+
+
 class ScriptedDriver:
     fences = ()
     group_address = "192.0.2.1"
@@ -100,6 +112,7 @@ class ScriptedDriver:
         self.asked_to_start = 0
         self.start_failure = None
         self.no_images = None
+        self.shapes = {"container": None}
         self.pulled = asyncio.Event()
         self.pulled.set()
         self.pull_failure = None
@@ -117,12 +130,16 @@ class ScriptedDriver:
     async def recover(self):
         return list(self.workloads.values())
 
-    async def start(self, spec, gpus):
+    async def start(self, spec, gpus, launch):
         self.asked_to_start += 1
+        if spec.slice:
+            launch.tell("boot", None)
         if self.start_failure:
             await self.may_reply.wait()
             raise self.start_failure
-        workload = self.workloads[spec.id] = ScriptedWorkload(self, spec, gpus)
+        workload = self.workloads[spec.id] = (ScriptedSlice if spec.slice else ScriptedWorkload)(
+            self, spec, gpus
+        )
         self.started.append(workload)
         await self.may_reply.wait()
         return workload

@@ -13,7 +13,8 @@ from decimal import Decimal
 import httpx
 
 from gpuaas.agent import identity
-from gpuaas.agent.node import Agent
+from gpuaas.agent.chores import ChoreFailed
+from gpuaas.agent.node import Agent, Duties
 from gpuaas.agent.recuts import cannot_cut
 from gpuaas.server import app
 from gpuaas.server.allocations import faults, jobs, preemption, running_out, time_limits
@@ -25,6 +26,7 @@ from gpuaas.server.kit.settings import Settings
 from gpuaas.server.reservations import upkeep
 from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.protocol import JoinToken
+from gpuaas.wire.tasks import CheckGpu
 from tests.fakes.driver import ScriptedDriver
 
 PATIENCE_SECONDS = 30
@@ -137,6 +139,13 @@ class Node:
         self.driver = ScriptedDriver(self.folder, cloud.clock)
         self.agent = None
         self.cut = cannot_cut
+        self.chores, self.kernel_log = {CheckGpu: self.check}, None
+        self.checks, self.check_error = [], None
+
+    async def check(self, task):
+        self.checks.append(task)
+        if self.check_error:
+            raise ChoreFailed(self.check_error)
 
     async def scan(self):
         return self.inventory
@@ -160,8 +169,9 @@ class Node:
         )
 
     def start_agent(self):
+        duties = Duties(chores=self.chores, kernel_log=self.kernel_log)
         self.agent = asyncio.create_task(
-            Agent(self.folder, identity.load(self.folder), self.driver, self.scan, self.cut).run()
+            Agent(self.folder, identity.load(self.folder), self.driver, self.scan, self.cut, duties).run()
         )
 
     async def connect(self, status="active"):
@@ -273,14 +283,16 @@ class Cloud:
         body = {"amount": amount, "reason": "test"}
         await self.admin.post(f"admin/users/{api.user.id}/balance", body, key=uuid.uuid4().hex)
 
-    async def invite(self, name="n1", cards=8, *, labels=None, cpus=64, memory_mib=65536):
+    async def invite(self, name="n1", cards=8, *, labels=None, cpus=64, memory_mib=65536, burn_in=False):
         """A node that has joined, but whose agent has not started."""
         cards = gpus(cards, f"GPU-{name}") if isinstance(cards, int) else cards
         node = Node(
             self, name, Inventory(hostname=name, cpus=cpus, memory_mib=memory_mib, disk_mib=10**6, gpus=cards)
         )
         self.nodes.append(node)
-        await node.join(await self.admin.post("admin/nodes", {"name": name, "labels": labels or {}}))
+        await node.join(
+            await self.admin.post("admin/nodes", {"name": name, "labels": labels or {}, "burn_in": burn_in})
+        )
         return node
 
     async def add_node(self, *arguments, **options):

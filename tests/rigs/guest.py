@@ -54,11 +54,11 @@ echo $? >{EXCHANGE}/exit-code
 """
 
 
-def run_in_guest(command, scratch, *, timeout_seconds=600):
+def run_in_guest(command, scratch, *, timeout_seconds=600, machine=(), kernel_options=""):
     """Run as root, in the checkout. The result's `stdout` holds both streams."""
     require(platform.machine() == "x86_64", "the guest runs this machine's programs, so it must be x86-64")
     require_programs("qemu-system-x86_64", "busybox", "modprobe")
-    kernel, modules = _kernel()
+    kernel_file, modules = kernel()
     exchange, console = scratch / EXCHANGE.name, scratch / "console"
     exchange.mkdir()
     (exchange / "output").touch()
@@ -68,8 +68,15 @@ def run_in_guest(command, scratch, *, timeout_seconds=600):
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         # Under nested virtualisation /dev/kvm may open and then hang.
         *("-accel", "tcg", "-smp", "1", "-m", "2048", "-nic", "none"),
-        *("-kernel", kernel, "-initrd", _initramfs(modules, scratch), "-serial", f"file:{console}"),
-        *("-append", KERNEL_OPTIONS),
+        *(
+            "-kernel",
+            unpacked(kernel_file, scratch),
+            "-initrd",
+            initramfs(modules, scratch, INIT, BOOT_MODULES),
+            "-serial",
+            f"file:{console}",
+        ),
+        *("-append", f"{KERNEL_OPTIONS} {kernel_options}", *machine),
         *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
         *("-virtfs", f"local,path={exchange},mount_tag=exchange,security_model=none"),
     ]
@@ -87,24 +94,33 @@ def _text(path):
     return path.read_text(errors="replace") if path.exists() else ""
 
 
-def _kernel():
-    for kernel in sorted(Path("/boot").glob("vmlinuz-*"), reverse=True):
-        modules = Path("/lib/modules") / kernel.name.removeprefix("vmlinuz-")
-        if os.access(kernel, os.R_OK) and any(modules.glob("kernel/fs/9p/9p.ko*")):
-            return kernel, modules
+def kernel():
+    for file in sorted(Path("/boot").glob("vmlinuz-*"), reverse=True):
+        modules = Path("/lib/modules") / file.name.removeprefix("vmlinuz-")
+        if os.access(file, os.R_OK) and any(modules.glob("kernel/fs/9p/9p.ko*")):
+            return file, modules
     return require(False, "no readable kernel with 9p is in /boot (Debian: linux-image-amd64)")
 
 
-def _initramfs(modules, scratch):
+def unpacked(kernel_file, folder):
+    """An emulated CPU would take longer to unpack it than to boot it."""
+    packed = kernel_file.read_bytes()
+    if (start := packed.find(b"\xfd7zXZ\0\0\x01")) < 0:
+        return kernel_file
+    (folder / "vmlinux").write_bytes(lzma.LZMADecompressor().decompress(packed[start:]))
+    return folder / "vmlinux"
+
+
+def initramfs(modules, scratch, init, wanted):
     busybox = shutil.which("busybox")
     dynamic = subprocess.run(["ldd", busybox], capture_output=True).returncode == 0
     require(not dynamic, "busybox is not statically linked (Debian: busybox-static)")
     tree = scratch / "initramfs"
     (tree / "modules").mkdir(parents=True)
     shutil.copy(busybox, tree / "busybox")
-    (tree / "init").write_text(INIT)
+    (tree / "init").write_text(init)
     (tree / "init").chmod(0o755)
-    for order, module in enumerate(_in_load_order(modules)):
+    for order, module in enumerate(_in_load_order(modules, wanted)):
         data = module.read_bytes()
         (tree / f"modules/{order:02}.ko").write_bytes(
             lzma.decompress(data) if module.suffix == ".xz" else data
@@ -117,9 +133,9 @@ def _initramfs(modules, scratch):
     return archive
 
 
-def _in_load_order(modules):
+def _in_load_order(modules, wanted):
     plan = subprocess.check_output(
-        ["modprobe", "--show-depends", "--set-version", modules.name, "--all", *BOOT_MODULES],
+        ["modprobe", "--show-depends", "--set-version", modules.name, "--all", *wanted],
         env={"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"},
         text=True,
     )

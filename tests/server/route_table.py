@@ -12,6 +12,7 @@ from gpuaas.server.kit.routing import PREFIX
 from gpuaas.server.payments import payments
 from gpuaas.wire.access_requests import TerminalRequest
 from tests.rigs.receivers import configure, dead_mail
+from tests.rigs.slices import VM_IMAGE, sell_slices
 from tests.rigs.tenants_files import left_a_home
 
 PASSWORD = "long enough"
@@ -240,6 +241,28 @@ EXAMPLES = [
     *_reads("user", "notifications", "notifications/preferences", "notifications/stream?timeout=0"),
     Example("PATCH", "notifications/{notification}", "user", {"read": True}),
     Example("POST", "notifications/read", "user"),
+    *_reads("viewer", "vm-images", "snapshots", "snapshots/{snapshot}"),
+    Example("POST", "allocations/{slice}/snapshots", "member", {}),
+    Example("POST", "allocations/{slice}/resize", "member", {"gpus": 2}),
+    Example("DELETE", "snapshots/{snapshot}", "member"),
+    *_reads(
+        "ops",
+        "admin/vm-images",
+        "admin/fleet-health",
+        "admin/xids",
+        "admin/rollouts",
+        "admin/rollouts/{rollout}",
+    ),
+    *_reads("ops", *(f"admin/nodes/{{gpu_node}}/{part}" for part in ("metrics", "log", "slice-slots"))),
+    Example("PUT", "admin/vm-images/{vm_image}", "admin", VM_IMAGE),
+    Example("DELETE", "admin/vm-images/{vm_image}", "admin"),
+    Example("PUT", "admin/nodes/{vm_node}/slice-slots/{vm_gpu}", "admin", {}),
+    Example("DELETE", "admin/nodes/{vm_node}/slice-slots/{vm_gpu}", "admin"),
+    Example("POST", "admin/nodes/{vm_node}/gpus/{vm_gpu}/check", "ops", {}),
+    Example("POST", "admin/nodes/{vm_node}/gpus/{vm_gpu}/clear", "admin", {"reason": "test"}),
+    Example("POST", "admin/nodes/{vm_node}/unblock", "admin", {"reason": "test"}),
+    Example("POST", "admin/rollouts", "admin", {}),
+    Example("POST", "admin/rollouts/{rollout}/rollback", "admin"),
     Example("PATCH", "notifications/preferences/{notification_type}", "user", {"email": False}),
 ]
 
@@ -313,6 +336,13 @@ class Scene:
             "mapping": admin.post("admin/group-mappings", {"group": "old", "org_id": org}),
         }
         self.names |= {name: (await making)["id"] for name, making in made.items()}
+        await sell_slices(cloud, approved=3)
+        own = await self.people["member"].allocate(sku="vm")
+        self.names |= {"slice": own["id"], "vm_node": "host", "vm_gpu": "GPU-host-3", "vm_image": "debian"}
+        self.names["snapshot"] = (await self.people["member"].post(f"allocations/{own['id']}/snapshots"))[
+            "id"
+        ]
+        self.names["rollout"] = (await admin.post("admin/rollouts", {}))["id"]
         self.names |= money | {"port": 8000, "terminal": await self._terminal(cloud)}
         return self
 

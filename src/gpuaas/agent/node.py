@@ -4,31 +4,34 @@ import asyncio
 import itertools
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import structlog
-from msgspec.structs import replace
 from websockets.asyncio.client import ClientConnection
 
-from gpuaas import __version__
 from gpuaas.agent import identity, orders, readiness, sampling
 from gpuaas.agent.activity import Activity
+from gpuaas.agent.chores import ChoreFailed, Chores, Doers, NotYet, Restart
 from gpuaas.agent.drivers.base import Driver
+from gpuaas.agent.hardware_watch import HardwareWatch
 from gpuaas.agent.identity import NETWORK_FAULTS, Identity, Refused
+from gpuaas.agent.kernel_log import KernelLog
 from gpuaas.agent.recuts import Cut, Recuts, cannot_cut
 from gpuaas.agent.runner import Runner
 from gpuaas.agent.streams import Streams
 from gpuaas.agent.terminals import Terminals
 from gpuaas.agent.warnings import Warnings
-from gpuaas.wire import protocol
-from gpuaas.wire.hardware import Gpu, Inventory
+from gpuaas.wire import build, protocol
+from gpuaas.wire.hardware import Inventory
 from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.protocol import (
-    Hardware,
     Heartbeat,
     Hello,
     NodeMessage,
@@ -38,6 +41,8 @@ from gpuaas.wire.protocol import (
     Welcome,
 )
 from gpuaas.wire.tasks import (
+    CheckGpu,
+    Chore,
     CloseTerminal,
     OpenStream,
     Probe,
@@ -50,12 +55,20 @@ from gpuaas.wire.tasks import (
 
 log = structlog.get_logger()
 _decode = msgspec.msgpack.Decoder(ServerMessage).decode
-_SCAN_EVERY_SECONDS = 60
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.05, 5
 
 
 def _uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Duties:
+    """What the agent of a real machine does besides running workloads."""
+
+    chores: Doers = field(default_factory=dict)
+    kernel_log: KernelLog | None = None
+    welcomed: Callable[[], None] = lambda: None
 
 
 class Agent:
@@ -66,16 +79,16 @@ class Agent:
         driver: Driver,
         scan: Callable[[], Awaitable[Inventory]],
         cut: Cut = cannot_cut,
+        duties: Duties | None = None,
     ) -> None:
         self._state_dir = state_dir
         self._me = me
         self._driver = driver
-        self._scan = scan
+        self._duties = duties or Duties()
+        # Now, since the files may be replaced while it runs.
+        self._version = build.version()
         self._recuts = Recuts(cut)
-        self._hardware: Hardware | None = None
-        self._scanned = asyncio.Event()
-        self._probed = False
-        self._scan_wanted = asyncio.Event()
+        self._hardware = HardwareWatch(driver, scan, self._recuts, self._duties.kernel_log, self._send)
         self._first_sample_due = asyncio.Event()
         self._outbox: asyncio.Queue[NodeMessage] | None = None
         self._server_offset = 0.0
@@ -84,16 +97,19 @@ class Agent:
         """Until cancelled, or until the server will not have this node."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                runner = Runner(self._driver, self._gpus, self._send, tasks, self._state_dir)
+                runner = Runner(self._driver, self._hardware.gpus, self._send, tasks, self._state_dir)
                 self._terminals = Terminals(self._state_dir / "terminals", self._send, tasks)
                 self._activity = Activity(runner.all_running)
                 self._sampler = sampling.Sampler(runner.all_running)
-                self._readiness = readiness.Watch(runner.all_running, self._gpus)
+                self._readiness = readiness.Watch(runner.all_running, self._hardware.gpus)
                 tasks.create_task(self._readiness.run())
                 self._warnings = Warnings(self._state_dir / "warnings.json", self._terminals)
                 self._streams = Streams(runner, self._terminals, self._activity, self._warnings, tasks)
                 self._tasks = tasks
-                tasks.create_task(self._watch_hardware())
+                self._chores = Chores(partial(self._do, runner), self._send, tasks)
+                tasks.create_task(self._hardware.run(self._sampler, self._activity))
+                if self._duties.kernel_log:
+                    tasks.create_task(self._duties.kernel_log.follow(self._hardware.look_soon))
                 await runner.recover()
                 for workload in runner.all_running():
                     self._activity.touch(workload)
@@ -113,39 +129,24 @@ class Agent:
     def _server_time(self) -> float:
         return _uptime() + self._server_offset
 
-    async def _gpus(self) -> Mapping[str, Gpu]:
-        await self._scanned.wait()
-        assert self._hardware
-        return {gpu.id: gpu for gpu in self._hardware.inventory.gpus}
-
-    async def _watch_hardware(self) -> None:
-        while True:
-            probed, self._probed = self._probed, False
-            self._scan_wanted.clear()
-            recuts = await self._recuts.carry_out()
-            self._sampler.scanning()
-            inventory = await self._scan()
-            self._sampler.scanned(inventory)
-            self._activity.scanned(inventory)
-            gpus = [replace(gpu, utilization_percent=None, memory_used_mib=None) for gpu in inventory.gpus]
-            hardware = Hardware(
-                inventory=replace(inventory, gpus=gpus),
-                fences=list(self._driver.fences),
-                group_address=self._driver.group_address,
-                recuts=recuts,
-                no_images=self._driver.no_images,
-            )
-            if probed or hardware != self._hardware:
-                self._hardware = hardware
-                self._send(hardware)
-            self._scanned.set()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SCAN_EVERY_SECONDS):
-                    await self._scan_wanted.wait()
-
-    def _probe(self) -> None:
-        self._probed = True
-        self._scan_wanted.set()
+    async def _do(self, runner: Runner, chore: Chore) -> int | None:
+        if (doer := self._duties.chores.get(type(chore))) is None:
+            raise ChoreFailed("This node's agent cannot do that.")
+        if isinstance(chore, CheckGpu) and runner.holds(chore.gpu_id):
+            raise NotYet
+        try:
+            return await doer(chore)
+        except Restart:
+            while runner.busy_starting():
+                await asyncio.sleep(0.2)
+            raise
+        finally:
+            if (
+                isinstance(chore, CheckGpu)
+                and not cast(asyncio.Task[None], asyncio.current_task()).cancelling()
+            ):
+                # The server is to see the card as it now is before it hears the verdict.
+                await self._hardware.probe().wait()
 
     async def _stay_connected(self, runner: Runner) -> None:
         pause = _FIRST_RETRY_SECONDS
@@ -175,20 +176,21 @@ class Agent:
 
     async def _greet(self, connection: ClientConnection) -> Welcome:
         await connection.send(
-            msgspec.msgpack.encode(Hello(protocol=protocol.VERSION, agent_version=__version__))
+            msgspec.msgpack.encode(Hello(protocol=protocol.VERSION, agent_version=self._version))
         )
         async with asyncio.timeout(30):
             welcome = msgspec.msgpack.decode(await connection.recv(decode=False), type=Welcome)
         self._server_offset = welcome.server_time - _uptime()
         log.info("connected", server=self._me.server, epoch=welcome.epoch)
+        self._duties.welcomed()
         return welcome
 
     async def _converse(self, connection: ClientConnection, welcome: Welcome, runner: Runner) -> None:
         outbox = self._outbox = asyncio.Queue()
         runner.report_all()
         self._terminals.report_all()
-        if self._hardware:
-            self._send(self._hardware)
+        if self._hardware.latest:
+            self._send(self._hardware.latest)
 
         async def write() -> None:
             while True:
@@ -218,10 +220,11 @@ class Agent:
                     unix_time=time.time(),
                     samples=self._sampler.take(only_first=early),
                     complaints=self._readiness.complaints,
+                    readings=self._hardware.take_readings(),
                 )
             )
             if self._sampler.wants_scan():
-                self._scan_wanted.set()
+                self._hardware.look_soon()
             if not early:
                 next_at = loop.time() + welcome.heartbeat_seconds
             with suppress(TimeoutError):
@@ -278,10 +281,12 @@ class Agent:
             case CloseTerminal():
                 self._terminals.close(task)
             case Probe():
-                self._probe()
+                self._hardware.probe()
+            case Chore():
+                self._chores.order(orders.id_of(signed), task)
             case Recut():
                 self._recuts.order(task)
-                self._probe()
+                self._hardware.probe()
             case TaskRefused():
                 log.warning("task refused", task_id=task.task_id, cause=task.cause)
                 self._send(task)

@@ -8,7 +8,7 @@ from websockets.asyncio.client import ClientConnection
 
 from gpuaas.agent.activity import Traffic
 from gpuaas.agent.answers import Declined, accept, entering
-from gpuaas.agent.drivers.base import Workload
+from gpuaas.agent.drivers.base import Guest, Workload
 from gpuaas.wire.lifetimes import first_to_end
 from gpuaas.wire.streams import CHUNK_BYTES, END
 
@@ -17,20 +17,28 @@ _CONNECT_SECONDS = 10
 
 async def serve(stream: ClientConnection, workload: Workload, port: int, traffic: Traffic) -> None:
     with entering():
-        first = await workload.new_socket(socket.AF_INET)
-    try:
-        inside = await _connected(first, "127.0.0.1", port)
-    except OSError:
         try:
-            # Node.js takes `localhost` for this address alone.
-            inside = await _connected(await workload.new_socket(socket.AF_INET6), "::1", port)
-        except OSError:
+            inside = await dial(workload, port)
+        except ConnectionRefusedError:
             raise Declined(
                 "port_closed", f"Nothing in the allocation listens on localhost:{port}. Start the app first."
             ) from None
     with inside:
         await accept(stream)
         await splice(stream, inside, traffic)
+
+
+async def dial(workload: Workload, port: int) -> socket.socket:
+    """Its own loopback. Raises ConnectionRefusedError, or another OSError if there is no way in."""
+    if isinstance(workload, Guest):
+        return await workload.dial(port)
+    first = await workload.new_socket(socket.AF_INET)
+    with suppress(OSError):
+        return await _connected(first, "127.0.0.1", port)
+    with suppress(OSError):
+        # Node.js takes `localhost` for this address alone.
+        return await _connected(await workload.new_socket(socket.AF_INET6), "::1", port)
+    raise ConnectionRefusedError
 
 
 async def connect(workload: Workload, host: str, port: int) -> socket.socket:

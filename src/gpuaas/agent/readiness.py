@@ -2,11 +2,12 @@
 
 import asyncio
 import shlex
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 
 from gpuaas.agent import units
-from gpuaas.agent.drivers.base import Enter, StartFailed, Workload, ask
+from gpuaas.agent.drivers.base import Enter, Guest, StartFailed, Workload, ask
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.protocol import NOT_READY
 
@@ -15,9 +16,9 @@ EVERY_SECONDS = 120
 _LONGEST_COMPLAINT = 300
 
 
-def script(gpus: Sequence[Gpu]) -> str:
+def script(gpus: Sequence[Gpu], *, in_guest: bool = False) -> str:
     """For `sh`. It fails with a line that says why. Empty if there is nothing to see, as of fake GPUs."""
-    files = dict.fromkeys(file for gpu in gpus for file in gpu.device_files)
+    files = dict.fromkeys(file for gpu in gpus for file in gpu.device_files if not in_guest)
     uuids = [gpu.uuid for gpu in gpus if gpu.vendor == "nvidia" and gpu.uuid]
     opens = f"""\
 for file in {shlex.join(files)}; do
@@ -36,13 +37,24 @@ done
     return opens * bool(files) + lists * bool(uuids)
 
 
+def on_the_bus(pci_ids: Sequence[str]) -> str:
+    """For a guest, which must have these PCI devices whether or not it has their driver."""
+    return "".join(
+        f"""\
+found=$(grep -sil '^PCI_ID={pci_id}$' /sys/bus/pci/devices/*/uevent | wc -l)
+[ "$found" -ge {count} ] || {{ echo "its PCI bus has $found of {count} GPUs {pci_id}"; exit 1; }}
+"""
+        for pci_id, count in Counter(pci_ids).items()
+    )
+
+
 def failure(complaint: str) -> StartFailed:
     return StartFailed(NOT_READY, f"It could not use its GPUs: {_short(complaint)}. It costs nothing.")
 
 
-async def complaint(enter: Enter, gpus: Sequence[Gpu]) -> str | None:
-    """None if all is well. Raises OSError if there is no way in."""
-    if not (text := script(gpus)):
+async def complaint(enter: Enter, text: str) -> str | None:
+    """None if that script finds all well. Raises OSError if there is no way in."""
+    if not text:
         return None
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
@@ -78,6 +90,6 @@ class Watch:
 
     async def _check(self, workload: Workload) -> None:
         gpus = units.resolve(await self._gpus(), workload.gpu_ids or ())
-        if script(list(gpus.values())):
+        if text := script(list(gpus.values()), in_guest=isinstance(workload, Guest)):
             with suppress(OSError):
-                self.complaints[workload.id] = await complaint(workload.enter, list(gpus.values()))
+                self.complaints[workload.id] = await complaint(workload.enter, text)

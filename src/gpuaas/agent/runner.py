@@ -6,7 +6,7 @@ order that comes twice starts nothing twice.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,16 @@ import msgspec
 import structlog
 
 from gpuaas.agent import units
-from gpuaas.agent.drivers.base import CleanupFailed, Driver, Exit, StartFailed, Workload
+from gpuaas.agent.drivers.base import (
+    CleanupFailed,
+    Driver,
+    Exit,
+    Guest,
+    Launch,
+    Remains,
+    StartFailed,
+    Workload,
+)
 from gpuaas.agent.incoming import Incoming
 from gpuaas.agent.shipping import Shipper
 from gpuaas.agent.store import Store
@@ -39,6 +48,8 @@ T = TypeVar("T")
 class _Run:
     id: str
     workload: Workload | None = None
+    remains: Remains | None = None
+    """Of a start that failed."""
     shipper: Shipper | None = None
     ran_seconds: float | None = None
     end: Ended | None = None
@@ -49,6 +60,8 @@ class _Run:
     starting: asyncio.Event | None = None
     """Set when the start is over, whichever way it went."""
     stopping: bool = False
+    vouched: bool = False
+    gpu_ids: Sequence[str] = ()
 
 
 class Runner:
@@ -83,6 +96,18 @@ class Runner:
     def all_running(self) -> list[Workload]:
         return list(filter(None, map(self.running, self._runs)))
 
+    def holds(self, gpu_id: str) -> bool:
+        """Whether anything is on that card, or has yet to be cleaned off it."""
+        return any(
+            unit.partition("/")[0] == gpu_id
+            for run in self._runs.values()
+            if run.end is None or run.end.leftover
+            for unit in run.gpu_ids
+        )
+
+    def busy_starting(self) -> bool:
+        return any(run.starting and not run.starting.is_set() for run in self._runs.values())
+
     async def once_started(self, workload_id: str) -> Workload | None:
         """As `running`, after any start that is under way. Callers resume in the order in which they came."""
         if (run := self._runs.get(workload_id)) and run.starting:
@@ -92,23 +117,35 @@ class Runner:
     async def recover(self) -> None:
         with suppress(FileNotFoundError, msgspec.DecodeError):
             self._ages = msgspec.json.decode(self._ages_file.read_bytes(), type=dict[str, float])
-        for workload in await self._driver.recover():
-            run = self._runs[workload.id] = _Run(workload.id, workload)
-            self._tasks.create_task(self._follow(run, workload))
+        for found in await self._driver.recover():
+            if isinstance(found, StartFailed):
+                assert found.remains
+                run = self._runs[found.remains.id] = _Run(found.remains.id)
+                self._tasks.create_task(self._fail(run, found))
+            else:
+                run = self._runs[found.id] = _Run(found.id, found, gpu_ids=found.gpu_ids or ())
+                self._tasks.create_task(self._follow(run, found))
         self._tasks.create_task(self._note_ages())
 
     def start(self, spec: WorkloadSpec) -> None:
         if spec.id in self._runs:
             self._report(self._runs[spec.id])
         elif spec.id not in self._settled_at:
-            run = self._runs[spec.id] = _Run(spec.id, starting=asyncio.Event())
+            run = self._runs[spec.id] = _Run(spec.id, starting=asyncio.Event(), gpu_ids=spec.gpu_ids)
             self._tasks.create_task(self._start(run, spec))
 
     def stop(self, task: StopWorkload) -> None:
         run = self._runs.setdefault(
             task.workload_id, _Run(task.workload_id, end=Ended(workload_id=task.workload_id))
         )
-        run.grace_seconds = task.grace_seconds
+        if task.keep_disk_as and isinstance(run.workload, Guest):
+            try:
+                run.workload.keep_disk(task.keep_disk_as)
+            except OSError as error:
+                # The order comes again. To stop now would lose the disk.
+                log.warning("a disk cannot be kept", workload_id=run.id, error=str(error))
+                return
+        run.grace_seconds, run.vouched = task.grace_seconds, task.vouched
         run.stop_asked.set()
         run.new_orders.set()
         if run.end and run.end.leftover is None:
@@ -127,9 +164,9 @@ class Runner:
     def settled(self, workload_id: str) -> None:
         run = self._runs.get(workload_id)
         if run and run.end and run.end.leftover is None:
-            if run.workload:
+            if remains := run.workload or run.remains:
                 try:
-                    run.workload.forget()
+                    remains.forget()
                 except OSError as error:
                     log.warning("a workload's record is left", workload_id=run.id, error=str(error))
             del self._runs[workload_id]
@@ -165,6 +202,10 @@ class Runner:
         return image
 
     async def _start(self, run: _Run, spec: WorkloadSpec) -> None:
+        def tell(phase: str, done_bytes: int | None) -> None:
+            self._send(Pulling(workload_id=run.id, done_bytes=done_bytes, phase=phase))
+
+        assert run.starting
         try:
             async with self.incoming.archive_of(spec, run.stop_asked):
                 if spec.image:
@@ -172,20 +213,39 @@ class Runner:
                 known = units.resolve(await self._gpus(), spec.gpu_ids) if spec.gpu_ids else {}
                 if absent := [gpu_id for gpu_id in spec.gpu_ids if gpu_id not in known]:
                     raise StartFailed("gpu_unavailable", f"The node cannot find {absent[0]}. Try again.")
-                run.workload = await self._driver.start(spec, [known[gpu_id] for gpu_id in spec.gpu_ids])
+                gpus = [known[gpu_id] for gpu_id in spec.gpu_ids]
+                run.workload = await self._driver.start(spec, gpus, Launch(tell, run.stop_asked))
         except StartFailed as failure:
-            log.info("workload did not start", workload_id=run.id, reason=failure.reason)
-            run.end = Ended(
-                workload_id=run.id,
-                exit_code=failure.exit_code,
-                reason_code=failure.reason_code,
-                reason=failure.reason,
-            )
-        self._report(run)
-        if run.starting:
             run.starting.set()
-        if run.workload:
+            await self._fail(run, failure)
+        else:
+            self._report(run)
+            run.starting.set()
             await self._follow(run, run.workload)
+
+    async def _fail(self, run: _Run, failure: StartFailed) -> None:
+        log.info("workload did not start", workload_id=run.id, reason=failure.reason)
+        run.remains = failure.remains
+        end = Ended(
+            workload_id=run.id,
+            exit_code=failure.exit_code,
+            reason_code=failure.reason_code,
+            reason=failure.reason,
+        )
+        while True:
+            leftover = await _clean(run.remains) if run.remains else None
+            if await self._conclude(run, msgspec.structs.replace(end, leftover=leftover)):
+                return
+
+    async def _conclude(self, run: _Run, end: Ended) -> bool:
+        """False once it is time for another try at the clean-up."""
+        run.stop_asked.clear()
+        run.end = msgspec.structs.replace(end, leftover=None) if run.vouched else end
+        self._report(run)
+        if run.end.leftover is None:
+            return True
+        await run.stop_asked.wait()
+        return False
 
     async def _follow(self, run: _Run, workload: Workload) -> None:
         run.shipper = Shipper(workload, self._send)
@@ -198,14 +258,16 @@ class Runner:
         while True:
             leftover = await _clean(workload)
             tail_offset, tail = await shipping
-            run.stop_asked.clear()
-            run.end = msgspec.structs.replace(
-                end, leftover=leftover, home_kept=workload.home_kept, tail_offset=tail_offset, tail=tail
+            end = msgspec.structs.replace(
+                end,
+                leftover=leftover,
+                home_kept=workload.home_kept,
+                kept_disk_bytes=workload.kept_disk_bytes if isinstance(workload, Guest) else None,
+                tail_offset=tail_offset,
+                tail=tail,
             )
-            self._report(run)
-            if leftover is None:
+            if await self._conclude(run, end):
                 return
-            await run.stop_asked.wait()
 
     async def _stop_when_due(self, run: _Run, workload: Workload) -> None:
         """The node keeps the time limit itself, so that it holds while the server is away."""
@@ -228,7 +290,9 @@ class Runner:
     def _outcome(self, workload: Workload, exit: Exit) -> Ended:
         ran_seconds = self._ages.get(workload.id, 0) if exit.ran_seconds is None else exit.ran_seconds
         why: tuple[str, str] | tuple[None, None] = (None, None)
-        if exit.code is None:
+        if exit.powered_off:
+            why = ("guest_stopped", "Its virtual machine was shut down from inside, or crashed.")
+        elif exit.code is None:
             why = (
                 "workload_lost",
                 "It vanished from its node, as in a reboot. It is charged until last seen.",
@@ -279,10 +343,10 @@ async def _persistently(step: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _clean(workload: Workload) -> str | None:
+async def _clean(remains: Remains) -> str | None:
     try:
-        await workload.clean()
+        await remains.clean()
     except (CleanupFailed, OSError) as failure:
-        log.warning("clean-up failed", workload_id=workload.id, cause=str(failure))
+        log.warning("clean-up failed", workload_id=remains.id, cause=str(failure))
         return str(failure)
     return None

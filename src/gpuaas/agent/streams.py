@@ -9,15 +9,15 @@ import structlog
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
-from gpuaas.agent import identity, ports, ssh, stored_files, volume_uploads
+from gpuaas.agent import identity, log_file, ports, ssh, stored_files, volume_uploads
 from gpuaas.agent.activity import Activity
-from gpuaas.agent.answers import Declined
+from gpuaas.agent.answers import Declined, accept
 from gpuaas.agent.drivers.base import Workload
 from gpuaas.agent.runner import Runner
 from gpuaas.agent.terminals import Terminals
 from gpuaas.agent.warnings import Warnings
 from gpuaas.wire.node_files import EraseFiles, ListFiles, MeasureFiles, ReadFiles, SendFolder, WriteFile
-from gpuaas.wire.streams import OpenPort, OpenSsh, OpenTerminal, ResumeTerminal, StreamRequest
+from gpuaas.wire.streams import OpenPort, OpenSsh, OpenTerminal, ReadLog, ResumeTerminal, StreamRequest
 from gpuaas.wire.tasks import OpenStream
 
 log = structlog.get_logger()
@@ -46,6 +46,9 @@ class Streams:
         match request:
             case ListFiles() | ReadFiles() | MeasureFiles() | EraseFiles():
                 await stored_files.serve(stream, self._runner.store, request)
+            case ReadLog():
+                await accept(stream)
+                await stream.send(log_file.last_lines(self._runner.store.root, request.lines))
             case WriteFile():
                 owner = self._runner.volume_owner(request.project_id)
                 await volume_uploads.receive(stream, self._runner.store, request, owner)

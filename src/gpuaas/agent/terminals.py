@@ -11,7 +11,7 @@ from websockets.asyncio.client import ClientConnection
 from gpuaas.agent import login
 from gpuaas.agent.activity import Traffic
 from gpuaas.agent.answers import Declined, entering
-from gpuaas.agent.drivers.base import Workload
+from gpuaas.agent.drivers.base import Guest, Workload
 from gpuaas.agent.recorder import Recorder
 from gpuaas.agent.shipping import Shipper
 from gpuaas.agent.terminal import Terminal
@@ -37,6 +37,8 @@ class Terminals:
         self._send = send
         self._tasks = tasks
         self._open: dict[str, Terminal] = {}
+        self._consoles: dict[str, str] = {}
+        """Each slice's latest, by the slice's id."""
         self._spools: dict[str, _Spool] = {}
         for file in folder.glob("*.cast"):
             tasks.create_task(self._follow(self._spool(file.stem), None, None))
@@ -49,9 +51,15 @@ class Terminals:
             file = self._folder / f"{request.terminal_id}.cast"
             recorder = Recorder(file, request)
             try:
-                shell = await workload.enter(
-                    login.SHELL, {"TERM": request.term}, (request.cols, request.rows)
-                )
+                if request.console and isinstance(workload, Guest):
+                    # QEMU takes one connection at a time.
+                    if before := self._open.get(self._consoles.get(workload.id, "")):
+                        before.close("displaced")
+                    self._consoles[workload.id] = request.terminal_id
+                    shell = await workload.console()
+                else:
+                    size = request.cols, request.rows
+                    shell = await workload.enter(login.SHELL, {"TERM": request.term}, size)
             except BaseException:
                 recorder.close()
                 file.unlink()
@@ -107,6 +115,7 @@ class Terminals:
         shipping = self._tasks.create_task(spool.shipper.run())
         reason_code = (await terminal.run()).reason_code if terminal else "agent_restarted"
         self._open.pop(spool.id, None)
+        self._consoles = {key: each for key, each in self._consoles.items() if each != spool.id}
         spool.shipper.finish()
         offset, tail = await shipping
         truncated = bool(recorder and recorder.truncated)

@@ -46,6 +46,10 @@ Env = Annotated[
 Image = Annotated[
     str | None, typer.Option(help="An OCI image, as in ubuntu:24.04. Without it, the node's own software.")
 ]
+VmImage = Annotated[
+    str | None, typer.Option(metavar="NAME", help="For a slice: one of `gpuaas slices images`.")
+]
+Snapshot = Annotated[str | None, typer.Option(metavar="NAME", help="For a slice: start as a clone of it.")]
 Entrypoint = Annotated[
     bool, typer.Option("--entrypoint", help="Run the image's own, with the command as its arguments, if any.")
 ]
@@ -82,6 +86,8 @@ def once_active(client: Client, reference: str) -> Allocation:
         note(f"{allocation.name}: {allocation.reason} Ctrl-C stops waiting.")
     elif allocation.status == "provisioning" and allocation.image:
         note(f"{allocation.name}: its node is getting {allocation.image}. Ctrl-C stops waiting.")
+    elif allocation.status == "provisioning" and allocation.vm_image:
+        note(f"{allocation.name}: its virtual machine is starting. Ctrl-C stops waiting.")
     waiting = allocation.status in ("requested", "provisioning")
     return client.allocations.wait(allocation.id, "active") if waiting else allocation
 
@@ -119,6 +125,8 @@ def create(
     duration: Duration = None,
     image: Image = None,
     entrypoint: Entrypoint = False,
+    vm_image: VmImage = None,
+    snapshot: Snapshot = None,
     env: Env = None,
     labels: Labels = None,
     volumes: Volumes = None,
@@ -148,6 +156,8 @@ def create(
             command=command,
             image=image,
             entrypoint=entrypoint,
+            vm_image=vm_image,
+            snapshot=snapshot,
             name=name,
             env=arguments.variables(env),
             duration=duration,

@@ -27,6 +27,7 @@ def _gpus(sku: Sku) -> str:
 
 TABLE = columns(
     "name",
+    "shape",
     gpus=_gpus,
     price=lambda sku: f"{sku.hourly_price} {sku.currency} per {_per(sku)}",
     gpu_memory_mib=lambda sku: sku.gpu_memory_mib,

@@ -17,7 +17,7 @@ _COMMANDS = {
     "server": "server",
     **{name: name for name in ("allocations", "catalog", "nodes", "billing", "auth", "projects", "orgs")},
     **dict.fromkeys(("reservations", "quote"), "reservations"),
-    **{name: name for name in ("groups", "volumes", "secrets", "registries")},
+    **{name: name for name in ("groups", "volumes", "secrets", "registries", "slices")},
     **{name: name for name in ("webhooks", "events", "notifications")},
     **dict.fromkeys(("shell", "terminals"), "shell"),
     **dict.fromkeys(("ssh", "ssh-config"), "ssh"),
@@ -28,7 +28,7 @@ _COMMANDS = {
     "ssh-keys": "ssh_keys",
     "storage": "storage",
     "replay": "replay",
-    **{name: name for name in ("admin", "agent", "db")},
+    **{name: name for name in ("admin", "ops", "agent", "db")},
 }
 """Each with the module that has it."""
 

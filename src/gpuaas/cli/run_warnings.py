@@ -21,7 +21,7 @@ def pass_on(client: Client, job: Allocation, ended: threading.Event) -> None:
     while not ended.wait(pause):
         pause = min(2 * pause, _LATER_SECONDS)
         with suppress(GpuaasError):
-            if (now_as := client.allocations.get(job.id)).pulled_bytes is not None:
+            if (now_as := client.allocations.get(job.id)).pulled_bytes is not None or now_as.phase:
                 pause = min(pause, _PULLING_SECONDS)
             for news in _news_of(now_as):
                 if news not in said and not ended.is_set():
@@ -49,7 +49,9 @@ def _news_of(job: Allocation) -> Iterator[str]:
     if earlier := job.attempts - (job.status != "requested") if job.attempts else 0:
         what = "was preempted" if job.preemptible else "could not use its GPUs"
         yield f"{job.name} {what}, and runs afresh as attempt {earlier + 1}."
-    if job.pulled_bytes is not None:
+    if job.phase:
+        yield f"Its virtual machine is starting ({job.phase}). That time is not charged."
+    elif job.pulled_bytes is not None:
         yield f"Pulling {job.image}. That time is not charged."
     if job.pulled_bytes:
         yield f"{job.pulled_bytes / 1e6:,.0f} MB have come."

@@ -38,6 +38,9 @@ def shell(
     resume: Annotated[
         str | None, typer.Option(metavar="ID", help="Take over this terminal of yours.")
     ] = None,
+    console: Annotated[
+        bool, typer.Option("--console", help="A slice's serial console, which works without its network.")
+    ] = False,
 ) -> None:
     """Open a shell in an allocation, and exit with its code.
 
@@ -49,6 +52,7 @@ def shell(
         terminal = client.terminals.open(
             target.id,
             terminal_id=resume,
+            console=console,
             new=new or not os.isatty(0),
             term=term if re.fullmatch(r"[a-z][\w.-]{0,62}", term, re.ASCII) else None,
             on_outage=lambda: print("\r\n[The connection dropped. Resuming.]\r", file=sys.stderr),

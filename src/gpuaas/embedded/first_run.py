@@ -44,7 +44,7 @@ async def ensure_joined(db: Database, state_dir: Path, address: str, name: str, 
         if await db.value("SELECT true FROM nodes WHERE id = $1 AND public_key IS NOT NULL", node_id):
             return node_id
     async with db.transaction() as tx:
-        node = NewNode(name=name, labels={"pool": simulator.SKU if simulated else LOCAL})
+        node = NewNode(name=name, labels={"pool": simulator.SKU if simulated else LOCAL}, burn_in=False)
         node_id = await tx.value("SELECT id FROM nodes WHERE name = $1 AND phase <> 'retired'", name)
         token, _ = await enrolment.invite(tx, node_id or await nodes.add(tx, node, simulated=simulated))
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

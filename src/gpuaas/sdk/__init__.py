@@ -41,7 +41,9 @@ _LOADED_LATE = (
     "billing",
     "calendar",
     "delivery",
+    "health",
     "images",
+    "slices",
     "metrics",
     "overview",
     "sign_in",
@@ -91,10 +93,20 @@ if TYPE_CHECKING:
         Webhook,
         WebhookWithSecret,
     )
+    from gpuaas.wire.health import (
+        GpuMeasurement,
+        GpuSeries,
+        NodeHealth,
+        NodeMetrics,
+        Rollout,
+        RolloutNode,
+        XidRule,
+    )
     from gpuaas.wire.images import Registry
     from gpuaas.wire.metrics import AllocationMetrics, GpuSample, MetricSample
     from gpuaas.wire.overview import Alert, Claim, FleetNode, FleetSlot, Hour, Overview
     from gpuaas.wire.sign_in import SignInLink
+    from gpuaas.wire.slices import SliceSlot, SliceSlots, Snapshot, SpareDevice, VmImage
     from gpuaas.wire.ssh_keys import SshKey
     from gpuaas.wire.storage import StorageEntry, StorageUsage
     from gpuaas.wire.volumes import (
@@ -151,7 +163,9 @@ __all__ = [
     "Forecast",
     "FreeSpan",
     "FreeTime",
+    "GpuMeasurement",
     "GpuSample",
+    "GpuSeries",
     "GpuaasError",
     "Grant",
     "GroupMapping",
@@ -171,7 +185,9 @@ __all__ = [
     "NodeDetail",
     "NodeFile",
     "NodeGpu",
+    "NodeHealth",
     "NodeInvitation",
+    "NodeMetrics",
     "NotSignedIn",
     "Notification",
     "NotificationPreference",
@@ -195,6 +211,8 @@ __all__ = [
     "Registry",
     "Reservation",
     "Revenue",
+    "Rollout",
+    "RolloutNode",
     "Secret",
     "ServiceAccount",
     "Session",
@@ -203,6 +221,10 @@ __all__ = [
     "SignOnStart",
     "SiteUser",
     "Sku",
+    "SliceSlot",
+    "SliceSlots",
+    "Snapshot",
+    "SpareDevice",
     "SshHosts",
     "SshKey",
     "Standing",
@@ -217,7 +239,9 @@ __all__ = [
     "Usage",
     "UsageGroup",
     "User",
+    "VmImage",
     "Volume",
     "Webhook",
     "WebhookWithSecret",
+    "XidRule",
 ]

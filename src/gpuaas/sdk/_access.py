@@ -24,11 +24,14 @@ class Terminals(Area):
         rows: int | None = None,
         term: str | None = None,
         on_outage: Callable[[], object] | None = None,
+        console: bool = False,
     ) -> "TerminalSession":
         """Without `terminal_id` or `new`, it resumes the newest of yours that lost its connection, or starts one."""
         from gpuaas.sdk._terminal_session import TerminalSession
 
-        options = given(terminal_id=terminal_id, new=new, cols=cols, rows=rows, term=term)
+        options = given(
+            terminal_id=terminal_id, new=new, console=console or None, cols=cols, rows=rows, term=term
+        )
         return TerminalSession(self._http.url, partial(self.token, allocation), options, on_outage)
 
     def token(
@@ -41,9 +44,18 @@ class Terminals(Area):
         cols: int | None = None,
         rows: int | None = None,
         term: str | None = None,
+        console: bool = False,
     ) -> TerminalToken:
         """For a WebSocket client of your own."""
-        body = given(terminal_id=terminal_id, new=new, offset=offset, cols=cols, rows=rows, term=term)
+        body = given(
+            terminal_id=terminal_id,
+            new=new,
+            offset=offset,
+            console=console or None,
+            cols=cols,
+            rows=rows,
+            term=term,
+        )
         return self._http.change(
             TerminalToken, "POST", path("allocations", allocation, "terminal-token"), body
         )

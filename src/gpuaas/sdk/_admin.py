@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpuaas.sdk._access import Recordings
     from gpuaas.sdk._billing import AdminBilling
     from gpuaas.sdk._calendar import AdminCalendar
+    from gpuaas.sdk._fleet import Health, Rollouts, SliceSetup
     from gpuaas.sdk._overview import CloudOverview
     from gpuaas.sdk._site import AllVolumes, FileSystems, HostMounts, SiteUsers
     from gpuaas.sdk._webhooks import DeadLetters
@@ -92,8 +93,9 @@ class Nodes(Area):
         region: str | None = None,
         labels: Mapping[str, str] | None = None,
         org_ids: Sequence[str] | None = None,
+        burn_in: bool | None = None,
     ) -> r.NodeInvitation:
-        body = given(name=name, region=region, labels=labels, org_ids=org_ids)
+        body = given(name=name, region=region, labels=labels, org_ids=org_ids, burn_in=burn_in)
         return self._http.change(r.NodeInvitation, "POST", "admin/nodes", body)
 
     def get(self, node: str) -> r.NodeDetail:
@@ -170,10 +172,12 @@ class Skus(Area):
         org_ids: Sequence[str] | None = None,
         slot_kind: str | None = None,
         slot_profile: str | None = None,
+        shape: str | None = None,
+        disk_mib: int | None = None,
     ) -> r.Sku:
         body = given(name=name, gpu_counts=gpu_counts, hourly_price=hourly_price, description=description)
         body |= given(cpu_millis=cpu_millis, memory_mib=memory_mib, node_labels=node_labels, org_ids=org_ids)
-        body |= given(slot_kind=slot_kind, slot_profile=slot_profile)
+        body |= given(slot_kind=slot_kind, slot_profile=slot_profile, shape=shape, disk_mib=disk_mib)
         return self._http.change(r.Sku, "POST", "admin/skus", body)
 
     def list(self) -> Iterator[r.Sku]:
@@ -191,9 +195,14 @@ class Skus(Area):
         node_labels: Mapping[str, str] | None = None,
         description: str | None = None,
         org_ids: Sequence[str] | None = None,
+        disk_mib: int | None = None,
     ) -> r.Sku:
         body = given(
-            enabled=enabled, gpu_counts=gpu_counts, hourly_price=hourly_price, description=description
+            enabled=enabled,
+            disk_mib=disk_mib,
+            gpu_counts=gpu_counts,
+            hourly_price=hourly_price,
+            description=description,
         )
         body |= given(cpu_millis=cpu_millis, memory_mib=memory_mib, node_labels=node_labels, org_ids=org_ids)
         return self._http.change(r.Sku, "PATCH", path("admin", "skus", name), body)
@@ -316,6 +325,24 @@ class Admin(Area):
         from gpuaas.sdk._billing import AdminBilling
 
         return AdminBilling(self._http)
+
+    @cached_property
+    def health(self) -> "Health":
+        from gpuaas.sdk._fleet import Health
+
+        return Health(self._http)
+
+    @cached_property
+    def slices(self) -> "SliceSetup":
+        from gpuaas.sdk._fleet import SliceSetup
+
+        return SliceSetup(self._http)
+
+    @cached_property
+    def rollouts(self) -> "Rollouts":
+        from gpuaas.sdk._fleet import Rollouts
+
+        return Rollouts(self._http)
 
     def events(self) -> Iterator[r.Event]:
         """Oldest first."""

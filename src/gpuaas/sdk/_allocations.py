@@ -38,6 +38,8 @@ class Terms(Wanted, total=False):
 
     image: str | None
     entrypoint: bool
+    vm_image: str | None
+    snapshot: str | None
     priority: int | None
     preemptible: bool
     requeue: bool

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpuaas.sdk._registries import Registries
     from gpuaas.sdk._run_files import RunFiles
     from gpuaas.sdk._secrets import Secrets
+    from gpuaas.sdk._slices import Slices
     from gpuaas.sdk._ssh_keys import SshKeys
     from gpuaas.sdk._storage import Storage
     from gpuaas.sdk._volumes import Volumes
@@ -86,6 +87,12 @@ class Client:
         from gpuaas.sdk._secrets import Secrets
 
         return Secrets(self._http)
+
+    @cached_property
+    def slices(self) -> "Slices":
+        from gpuaas.sdk._slices import Slices
+
+        return Slices(self._http)
 
     @cached_property
     def registries(self) -> "Registries":

@@ -14,18 +14,19 @@ from starlette.middleware import Middleware
 
 from gpuaas import __version__
 from gpuaas.server.access import routes as access_routes
+from gpuaas.server.allocations import machine_routes, run_file_routes
 from gpuaas.server.allocations import routes as allocation_routes
-from gpuaas.server.allocations import run_file_routes
 from gpuaas.server.billing import routes as billing_routes
 from gpuaas.server.console import serving
 from gpuaas.server.delivery import routes as delivery_routes
+from gpuaas.server.fleet import readings, upkeep_routes
 from gpuaas.server.fleet import routes as fleet_routes
 from gpuaas.server.identity import routes as identity_routes
 from gpuaas.server.kit import migrations
 from gpuaas.server.kit import routes as record_routes
 from gpuaas.server.kit.access import Access, require
 from gpuaas.server.kit.db import Database
-from gpuaas.server.kit.errors import Unavailable
+from gpuaas.server.kit.errors import NotFound, Unavailable
 from gpuaas.server.kit.gate import METRICS_PATH, Gate
 from gpuaas.server.kit.jobs import Loops
 from gpuaas.server.kit.routing import Door, Lane
@@ -37,6 +38,7 @@ from gpuaas.server.policy import routes as policy_routes
 from gpuaas.server.reservations import routes as reservation_routes
 from gpuaas.server.scheduling import recutting_routes
 from gpuaas.server.storage import file_routes, secrets_routes, site_routes, volumes_routes
+from gpuaas.wire import build
 from gpuaas.wire.resources import ErrorBody
 
 ROUTES = [
@@ -54,6 +56,8 @@ ROUTES = [
     record_routes.api,
     fleet_routes.admin,
     recutting_routes.admin,
+    upkeep_routes.admin,
+    *machine_routes.ROUTES,
     allocation_routes.admin,
     run_file_routes.api,
     run_file_routes.admin,
@@ -114,12 +118,19 @@ def build_api(
 
     @app.get(METRICS_PATH, tags=["health"], operation_id="metrics", response_class=PlainTextResponse)
     async def metrics(request: Request) -> Response:
-        """This process's, for Prometheus. It needs a token of an admin or of ops, which may be scoped to it."""
+        """This process's and the GPUs', for Prometheus. It needs a token of staff, which may be scoped to it."""
         await db.process[Door].throttle(db, Lane.DEFAULT, request.scope["caller"], "")
         require(request.scope["caller"], Access.OPS, "metrics:read")
         return Response(
-            prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
+            prometheus_client.generate_latest() + await readings.for_prometheus(db),
+            media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4,
         )
+
+    @app.get("/agent/{name}", include_in_schema=False)
+    async def agent_package(name: str) -> Response:
+        if name != build.wheel_name():
+            raise NotFound("package", None, "The server was upgraded. Get a new command with `join-token`.")
+        return Response(await asyncio.to_thread(build.wheel), media_type="application/zip")
 
     return app
 

@@ -34,7 +34,7 @@ from gpuaas.server.billing import ledger, statements
 from gpuaas.server.delivery import courier, fan_out
 from gpuaas.server.delivery import metrics as delivery_metrics
 from gpuaas.server.delivery import queue as deliveries
-from gpuaas.server.fleet import authority, gateway, liveness
+from gpuaas.server.fleet import authority, gateway, health, liveness, readings, rollouts
 from gpuaas.server.fleet.hooks import FleetHooks
 from gpuaas.server.fleet.streams import Switchboard
 from gpuaas.server.identity import external, sessions, sign_in_links, tokens, users
@@ -55,7 +55,7 @@ from gpuaas.server.policy.values import PolicyCache
 from gpuaas.server.reservations import maintenance, upkeep
 from gpuaas.server.scheduling import recutting, snapshot
 from gpuaas.server.scheduling.calendar import CalendarHooks
-from gpuaas.server.storage import orphans, sent_folders, volumes_files
+from gpuaas.server.storage import orphans, sent_folders, snapshots, volumes_files
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import NewUser
 
@@ -64,6 +64,12 @@ _FLEET_HOOKS = FleetHooks(
     capacity_changed=queue.nudge,
     node_retiring=reports.node_retiring,
     gpu_seen=faults.note_gpu,
+    gpu_quarantined=faults.tell_of_quarantine,
+    chore_done={
+        "check_gpu": health.checked,
+        "take_snapshot": snapshots.taken,
+        "update_agent": rollouts.answered,
+    },
     workloads=reports.apply,
     pulling=images.record_pull,
     output=output.store,
@@ -107,6 +113,9 @@ def sweeps(process: Process) -> list[Sweep]:
         Sweep(kept_homes.erase_expired, 30, after_seconds=patience),
         Sweep(volumes_files.tend, 10, after_seconds=patience),
         Sweep(recutting.tend_layouts, 2),
+        Sweep(health.order_checks, 2),
+        Sweep(rollouts.advance_waves, 2, after_seconds=patience),
+        Sweep(readings.thin_old_readings, 600, after_seconds=60),
         Sweep(fan_out.queue_new_events, 0.25),
         Sweep(rules.notify_of_new_events, 0.25),
         Sweep(rules.notify_of_offline_nodes, 15, after_seconds=patience),

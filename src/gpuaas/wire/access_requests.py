@@ -19,6 +19,7 @@ def _within_the_app(path: str) -> str:
 class TerminalRequest(Body):
     terminal_id: Id | None = Field(None, description="Resume this one, even if it is attached elsewhere")
     new: StrictBool = Field(False, description="Start a shell even if one of yours lost its connection")
+    console: StrictBool = Field(False, description="A slice's serial console, in place of a shell")
     offset: int = Field(
         0, ge=0, le=2**62, strict=True, description="Bytes of its output that you have already"
     )

@@ -53,13 +53,16 @@ TYPES = {
     "provisioning.force_release_requested": _allocation("Staff, or an empty balance, ended an allocation"),
     "provisioning.preempted": _allocation("A preemptible allocation was told to leave"),
     "provisioning.requeued": _allocation(
-        "An allocation that was preempted, or did not see its GPUs, waits again"
+        "An allocation that was preempted or resized, or did not see its GPUs, waits again"
     ),
     "provisioning.degraded": _allocation("A running allocation can no longer use its GPUs"),
+    "provisioning.gpu_failed": _allocation("A GPU of a running allocation was quarantined"),
     "provisioning.recovered": _allocation("Such an allocation can use them again"),
     "provisioning.end_changed": _allocation("An allocation was given more time, or less"),
     "provisioning.ending_soon": _warning("An allocation is near its time limit"),
     "provisioning.idle": _warning("An allocation will be reclaimed if it stays idle"),
+    "snapshots.ready": EventType("A slice's disk was copied", "snapshot", {"name": str}),
+    "snapshots.failed": EventType("A slice's disk could not be copied", "snapshot", {"name": str}),
     "reservations.confirmed": _booking("A reservation was made. The times are its first occurrence's"),
     "reservations.started": _booking("An occurrence started"),
     "reservations.extended": _booking("An occurrence was made longer"),
@@ -101,6 +104,13 @@ TYPES = {
     "nodes.offline": _node("A node stopped answering"),
     "nodes.online": _node("A node answers again"),
     "nodes.gpu_missing": _node("A node no longer reports one of its GPUs", gpu_id=str),
+    "nodes.gpu_quarantined": _node("A GPU was taken off sale for a fault", gpu_id=str, reasons=list[str]),
+    "nodes.gpu_check_failed": _node("A GPU failed its burn-in, or a check", gpu_id=str, error=str),
+    "nodes.gpu_returned": _node("A GPU passed a check, or was cleared, and is on sale", gpu_id=str),
+    "rollouts.done": EventType("Agents were updated", "rollout", {"version": str}, for_tenants=False),
+    "rollouts.rolled_back": EventType(
+        "An update of agents was taken back", "rollout", {"version": str, "reason": str}, for_tenants=False
+    ),
     "nodes.gpu_not_ready": _node(
         "A workload did not see its GPUs at its start", gpu_ids=list[str], reason=str
     ),

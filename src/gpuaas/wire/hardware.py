@@ -31,6 +31,11 @@ class Gpu(Struct, frozen=True, kw_only=True):
     cpu_affinity: str | None = None
     utilization_percent: int | None = None
     memory_used_mib: int | None = None
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+    ecc_corrected: int | None = None
+    ecc_uncorrected: int | None = None
+    """Both since the driver was loaded."""
     mig_enabled: bool = False
     mig_devices: list[MigDevice] = []
     links: dict[str, str] = {}
@@ -39,12 +44,40 @@ class Gpu(Struct, frozen=True, kw_only=True):
     health_reasons: list[str] = []
     device_files: list[str] = []
     """The device files that give access to this GPU and no other."""
+    vfio_only: bool = False
+    """The node keeps it bound to vfio-pci, so only a guest can use it."""
 
 
 class NumaNode(Struct, frozen=True, kw_only=True):
     id: int
     cpus: str
     memory_mib: int | None = None
+
+
+class CardGroup(Struct, frozen=True, kw_only=True):
+    """What goes to a guest along with a GPU."""
+
+    functions: list[str] = []
+    """The PCI addresses of its IOMMU group, without bridges, and with its own first."""
+    pci_id: str | None = None
+    """Its vendor and device, as in `10de:2330`."""
+    blockers: list[str] = []
+
+
+class Spare(Struct, frozen=True, kw_only=True):
+    """An NVMe disk by its WWID, or a fabric adapter's virtual function by its PCI address."""
+
+    id: str
+    numa_node: int | None = None
+    size_mib: int | None = None
+    blockers: list[str] = []
+
+
+class Passthrough(Struct, frozen=True, kw_only=True):
+    cards: dict[str, CardGroup] = {}
+    """By the GPU's id."""
+    disks: list[Spare] = []
+    fabric_functions: list[Spare] = []
 
 
 class Inventory(Struct, frozen=True, kw_only=True):
@@ -58,6 +91,7 @@ class Inventory(Struct, frozen=True, kw_only=True):
     """Vendors whose tool hung or failed, each with the cause. Their GPUs are the last ones seen, if any."""
     warnings: list[str] = []
     """Faults that cost only detail, such as links that could not be read."""
+    passthrough: Passthrough = Passthrough()
 
 
 class Fence(Struct, frozen=True, kw_only=True):

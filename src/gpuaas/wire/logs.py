@@ -4,9 +4,9 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import structlog
 
@@ -39,9 +39,11 @@ def redact(value: Any) -> Any:
     return _URL_PASSWORD.sub(rf"\1{REDACTED}@", _SECRET_TEXT.sub(REDACTED, str(value)))
 
 
-def configure(level: str = "info", file: Path | None = None) -> None:
+def configure(
+    level: str = "info", file: Path | None = None, wrap: Callable[[TextIO], Any] = lambda stream: stream
+) -> None:
     """Write JSON lines, ours and our libraries' alike."""
-    stream = (
+    stream = wrap(
         os.fdopen(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "a") if file else sys.stderr
     )
     processors: list[structlog.typing.Processor] = [

@@ -6,10 +6,11 @@ change, so sending one twice is harmless. They carry durations, because a node's
 
 from typing import Annotated, NamedTuple, Self
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from gpuaas.wire.hardware import Fence, Inventory
 from gpuaas.wire.problem import Problem
+from gpuaas.wire.workloads import CONTAINER
 
 VERSION = 1
 SERVER_NAME = "gateway.gpuaas.internal"
@@ -26,6 +27,7 @@ Duration = Annotated[float, Meta(ge=0, le=1e10)]
 Digest = Annotated[str, Meta(pattern=r"^\w{1,16}:[0-9a-f]{32,128}$")]
 LARGEST_FIGURE = 10**12
 Figure = Annotated[int, Meta(ge=0, le=LARGEST_FIGURE)]
+Measure = Annotated[float, Meta(ge=0, le=LARGEST_FIGURE)]
 
 
 class JoinToken(NamedTuple):
@@ -93,6 +95,15 @@ class Sample(Struct, frozen=True, kw_only=True):
     """In the order of its spec's, or empty."""
 
 
+class GpuReading(Struct, frozen=True, array_like=True):
+    utilization_percent: Measure | None = None
+    memory_used_mib: Measure | None = None
+    temperature_celsius: Measure | None = None
+    power_watts: Measure | None = None
+    ecc_corrected: Measure | None = None
+    ecc_uncorrected: Measure | None = None
+
+
 class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
     """Also the full report: it lists every workload that the node knows of."""
 
@@ -105,6 +116,18 @@ class Heartbeat(Struct, frozen=True, kw_only=True, tag="heartbeat"):
     samples: dict[WorkloadId, Sample] = {}
     complaints: dict[WorkloadId, Annotated[str, Meta(max_length=1000)] | None] = {}
     """Why each workload that was checked cannot use its GPUs, or None if it can."""
+    readings: dict[str, GpuReading] = {}
+    """By the GPU's id. Empty unless the hardware was looked at since the last heartbeat."""
+
+
+class LoggedXid(Struct, frozen=True, kw_only=True):
+    """The latest of its code on its card."""
+
+    pci_address: str
+    code: Annotated[int, Meta(ge=0, le=9999)]
+    sequence: Figure
+    """Its number in this boot's kernel log."""
+    message: Annotated[str, Meta(max_length=300)]
 
 
 class RecutAnswer(Struct, frozen=True, kw_only=True):
@@ -121,12 +144,18 @@ class Hardware(Struct, frozen=True, kw_only=True, tag="hardware"):
     """How each GPU's last re-cut ended, by the GPU's id. The inventory was taken after it."""
     no_images: str | None = "Its agent is too old. Upgrade it."
     """Why it cannot run OCI images, or None if it can."""
+    shapes: dict[str, str | None] = field(default_factory=lambda: {CONTAINER: None})
+    """Why it cannot run each, or None if it can."""
+    boot_id: str = ""
+    xids: list[LoggedXid] = []
 
 
 class Pulling(Struct, frozen=True, kw_only=True, tag="pulling"):
     workload_id: WorkloadId
     done_bytes: Figure | None
     """None once the node has the image."""
+    phase: Annotated[str, Meta(pattern=r"^[a-z_]{1,32}$")] | None = None
+    """How far a slice's start has come."""
 
 
 class Started(Struct, frozen=True, kw_only=True, tag="started"):
@@ -153,6 +182,7 @@ class Ended(Struct, frozen=True, kw_only=True, tag="ended"):
     reason: str | None = None
     leftover: str | None = None
     home_kept: bool = False
+    kept_disk_bytes: Figure | None = None
     image_digest: Digest | None = None
     tail_offset: int = 0
     tail: bytes = b""
@@ -183,6 +213,9 @@ class TaskDone(Struct, frozen=True, kw_only=True, tag="task_done"):
     """Settles a task that no report would."""
 
     task_id: Annotated[int, Meta(ge=0, le=2**63 - 1)]
+    error: Annotated[str, Meta(max_length=2000)] | None = None
+    size_bytes: Figure | None = None
+    """These two are for chores."""
 
 
 class SignedTask(Struct, frozen=True, kw_only=True, tag="task"):

@@ -245,6 +245,7 @@ class NewNode(Body):
     region: Name = "default"
     labels: Labels = {}
     org_ids: OrgIds = []
+    burn_in: bool = Field(True, description="Its GPUs are loaded and checked before they are first sold.")
 
 
 class NodeChange(Body):
@@ -274,10 +275,13 @@ class GpuLayout(Body):
 class NewSku(Body):
     name: Name
     description: str = Field("", max_length=1000)
-    shape: Literal["container"] = "container"
+    shape: Literal["container", "gpu_slice", "baremetal"] = "container"
     gpu_counts: GpuCounts
     cpu_millis: CpuMillis = 1000
     memory_mib: MemoryMib = 1024
+    disk_mib: MemoryMib | None = Field(
+        default=None, description="A slice's root disk, for each GPU. 32768 unless given."
+    )
     hourly_price: Price
     node_labels: Labels = {}
     org_ids: OrgIds = []
@@ -297,6 +301,7 @@ class SkuChange(Body):
     gpu_counts: GpuCounts | None = None
     cpu_millis: CpuMillis | None = None
     memory_mib: MemoryMib | None = None
+    disk_mib: MemoryMib | None = None
     hourly_price: Price | None = None
     node_labels: Labels | None = None
     org_ids: OrgIds | None = None
@@ -323,6 +328,10 @@ class Wanted(Body):
     def needs_images(self) -> bool:
         return False
 
+    def likely_shape(self) -> str:
+        """Where no SKU is named."""
+        return "container"
+
 
 class AllocationRequest(Wanted):
     name: Name | None = None
@@ -330,6 +339,10 @@ class AllocationRequest(Wanted):
     image: ImageName | None = None
     entrypoint: bool = Field(
         False, description="Run the image's own, with `command` as its arguments, if any."
+    )
+    vm_image: str | None = Field(None, max_length=128, description="For a slice: one of `vm-images`.")
+    snapshot: str | None = Field(
+        None, max_length=128, description="For a slice: start as a clone of this one."
     )
     env: dict[Variable, Word] | None = Field(None, max_length=1000, exclude=True)
     duration: Seconds | None = None
@@ -353,8 +366,13 @@ class AllocationRequest(Wanted):
     def needs_images(self) -> bool:
         return self.image is not None
 
+    def likely_shape(self) -> str:
+        return "container" if self.vm_image is None and self.snapshot is None else "gpu_slice"
+
     @model_validator(mode="after")
     def _runnable(self) -> Self:
+        if sum(each is not None for each in (self.image, self.vm_image, self.snapshot)) > 1:
+            raise ValueError("give only one of image, vm_image and snapshot")
         if self.entrypoint and not self.image:
             raise ValueError("entrypoint is an image's, so name an image too")
         if self.image and (odd := next((v.path for v in self.volumes if {":", ","} & set(v.path)), None)):

@@ -32,6 +32,8 @@ class OpenTerminal(Struct, frozen=True, kw_only=True, tag="terminal"):
     ttl_seconds: int
     record: bool
     unix_time: int
+    console: bool = False
+    """A slice's serial console, in place of a shell."""
 
 
 class ResumeTerminal(Struct, frozen=True, kw_only=True, tag="resume_terminal"):
@@ -52,7 +54,15 @@ class OpenSsh(Struct, frozen=True, kw_only=True, tag="ssh"):
     host_certificate: str
 
 
-StreamRequest = OpenPort | OpenTerminal | ResumeTerminal | OpenSsh | FileRequest | WriteFile | SendFolder
+class ReadLog(Struct, frozen=True, kw_only=True, tag="log"):
+    """The end of the agent's own log, in one frame."""
+
+    lines: int
+
+
+StreamRequest = (
+    ReadLog | OpenPort | OpenTerminal | ResumeTerminal | OpenSsh | FileRequest | WriteFile | SendFolder
+)
 
 
 class Answer(Struct, frozen=True):

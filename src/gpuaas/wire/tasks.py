@@ -23,6 +23,10 @@ class StartWorkload(Struct, frozen=True, tag="start_workload"):
 class StopWorkload(Struct, frozen=True, tag="stop_workload"):
     workload_id: str
     grace_seconds: float = 10
+    keep_disk_as: str | None = None
+    """A slice's disk becomes the snapshot with this id."""
+    vouched: bool = False
+    """An admin has seen to whatever the clean-up leaves."""
 
     @property
     def subject_id(self) -> str:
@@ -94,7 +98,48 @@ class CloseTerminal(Struct, frozen=True, tag="close_terminal"):
         return self.terminal_id
 
 
-Task = StartWorkload | StopWorkload | SetLimit | Warn | Probe | Recut | OpenStream | CloseTerminal
+class Chore(Struct, frozen=True, kw_only=True):
+    """A task that is safe to repeat, and that the node answers with how it went."""
+
+    subject_id: str
+
+
+class TakeSnapshot(Chore, frozen=True, kw_only=True, tag="take_snapshot"):
+    workload_id: str
+
+
+class DeleteSnapshot(Chore, frozen=True, kw_only=True, tag="delete_snapshot"):
+    pass
+
+
+class CheckGpu(Chore, frozen=True, kw_only=True, tag="check_gpu"):
+    gpu_id: str
+    reset: bool
+    load_seconds: int
+
+
+class UpdateAgent(Chore, frozen=True, kw_only=True, tag="update_agent"):
+    """The package travels inside, so the task's signature covers it. Without one, the node has that version."""
+
+    id: str
+    version: str
+    wheel: bytes = b""
+
+
+Task = (
+    StartWorkload
+    | StopWorkload
+    | SetLimit
+    | Warn
+    | Probe
+    | Recut
+    | OpenStream
+    | CloseTerminal
+    | TakeSnapshot
+    | DeleteSnapshot
+    | CheckGpu
+    | UpdateAgent
+)
 
 
 class Envelope(Struct, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+CONTAINER, SLICE, BARE_METAL = "container", "gpu_slice", "baremetal"
 LOG_LIMIT_BYTES = 64 * 1024 * 1024
 
 
@@ -71,6 +72,32 @@ class Image(Struct, frozen=True, kw_only=True):
     """Set by the node, once it has the image."""
 
 
+class VmImage(Struct, frozen=True, kw_only=True):
+    url: str
+    sha256: str
+
+
+class SliceSlot(Struct, frozen=True, kw_only=True):
+    """What an operator approved for one GPU."""
+
+    functions: list[str] = []
+    pci_id: str | None = None
+    numa_node: int | None = None
+    disk: str | None = None
+    fabric_function: str | None = None
+    mac_address: str
+
+
+class SliceSpec(Struct, frozen=True, kw_only=True):
+    slots: list[SliceSlot]
+    """In the order of its GPUs."""
+    source: VmImage | str
+    """An image, or the id of a snapshot that the node has."""
+    uefi: bool = False
+    disk_mib: int
+    boot_seconds: int = 300
+
+
 class WorkloadSpec(Struct, frozen=True, kw_only=True):
     id: str
     """The attempt's id, a UUID. A node runs each id at most once."""
@@ -92,3 +119,7 @@ class WorkloadSpec(Struct, frozen=True, kw_only=True):
     """An archive follows on a stream, and is unpacked in the home before the command starts."""
     group: GroupNetwork | None = None
     image: Image | None = None
+    shape: str = CONTAINER
+    slice: SliceSpec | None = None
+    authorized_keys: list[str] = []
+    """For a whole machine's account."""

@@ -7,16 +7,24 @@ import json
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import uvloop
 
-from gpuaas.agent.drivers.base import CleanupFailed, StartFailed
+from gpuaas.agent import ports
+from gpuaas.agent.drivers.base import CleanupFailed, Launch, StartFailed
 from gpuaas.agent.drivers.sandbox import open_sandbox_driver, record
+from gpuaas.agent.drivers.shapes import ShapeOptions, Shapes
+from gpuaas.agent.drivers.slices import provisioning
+from gpuaas.agent.drivers.slices import workload as slices
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.problem import Problem
+from gpuaas.wire.tasks import TakeSnapshot
 from gpuaas.wire.workloads import WorkloadSpec
+
+PHASES, SANDBOXES = [], []
 
 
 def die_after(steps):
@@ -54,6 +62,18 @@ def said(visitor):
     return text.decode().replace("\r", "")
 
 
+def note_phase(fatal, phase, _done_bytes):
+    PHASES.append(phase)
+    if phase == fatal:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def clear_away(failure):
+    if failure.remains:
+        await failure.remains.clean()
+        failure.remains.forget()
+
+
 async def answer(driver, workloads, verb, workload_id, arguments):
     match verb:
         case "start":
@@ -61,24 +81,50 @@ async def answer(driver, workloads, verb, workload_id, arguments):
             spec = msgspec.convert(spec, WorkloadSpec)
             if spec.image:
                 spec = msgspec.structs.replace(spec, image=await driver.pull(spec.image, lambda _: None))
-            if fatal_step:
+            PHASES.clear()
+            tell = partial(note_phase, fatal_step)
+            if fatal_step and not spec.slice:
                 (die_after_line if isinstance(fatal_step, str) else die_after)(fatal_step)
-            workload = await driver.start(spec, msgspec.convert(gpus, list[Gpu]))
+            try:
+                workload = await driver.start(spec, msgspec.convert(gpus, list[Gpu]), Launch(tell))
+            except StartFailed as failure:
+                await clear_away(failure)
+                raise
             sys.setprofile(None)
             workloads[workload.id] = workload
             return str(workload.output)
         case "recover":
-            workloads |= {workload.id: workload for workload in await driver.recover()}
-            return {workload.id: str(workload.output) for workload in await driver.recover()}
+            found = await driver.recover()
+            for failure in (each for each in found if isinstance(each, StartFailed)):
+                await clear_away(failure)
+            started = {each.id: each for each in found if not isinstance(each, StartFailed)}
+            workloads |= started
+            return {name: str(workload.output) for name, workload in started.items()}
+        case "phases":
+            return PHASES
+        case "shapes":
+            return driver.shapes
+        case "snapshot":
+            return await driver.slices.take_snapshot(
+                TakeSnapshot(subject_id=arguments[0], workload_id=workload_id)
+            )
+        case "dial":
+            with (
+                contextlib.suppress(ConnectionRefusedError),
+                await ports.dial(workloads[workload_id], *arguments) as end,
+            ):
+                end.setblocking(False)
+                return (await asyncio.get_running_loop().sock_recv(end, 100)).decode()
+            return None
         case "groups":
-            return [driver.group_address, driver.no_groups]
+            return [driver.group_address, SANDBOXES[0].no_groups]
         case "visit":
             visitor = await workloads[workload_id].enter(arguments[0], {}, arguments[1])
             return [await asyncio.to_thread(said, visitor), await visitor.exit_code]
         case "wait":
             return dataclasses.asdict(await workloads[workload_id].wait())
         case "use":
-            return dataclasses.asdict(workloads[workload_id].use())
+            return (use := workloads[workload_id].use()) and dataclasses.asdict(use)
     result = getattr(workloads[workload_id], verb)
     result = result(*arguments) if callable(result) else result
     return await result if asyncio.iscoroutine(result) else result
@@ -90,9 +136,16 @@ def reply(**fields):
 
 async def main(state_dir, *hidden):
     try:
-        driver = await open_sandbox_driver(Path(state_dir), hidden=[Path(path) for path in hidden])
+        SANDBOXES.append(await open_sandbox_driver(Path(state_dir), hidden=[Path(path) for path in hidden]))
     except Problem as problem:
         return reply(error="Problem", arguments=[str(problem)])
+    shape = os.environ.get("SHAPE")
+    driver = Shapes(
+        Path(state_dir), SANDBOXES[0], ShapeOptions(bare_metal=shape == "metal", emulate_slices=True)
+    )
+    if shape == "slice":
+        provisioning.READY_TRIES, slices.SHUTDOWN_SECONDS = 1, int(os.environ.get("SHUTDOWN_SECONDS", "60"))
+        await driver.slices.try_out()
     reply(result=msgspec.to_builtins(driver.fences))
     workloads = {}
     while line := await asyncio.to_thread(sys.stdin.readline):

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.agent.drivers.machine import open_python_to_everyone, private_machine
+from tests.agent.drivers.machine import mount, open_python_to_everyone, private_machine, terminals
 from tests.agent.drivers.rig import ORDINARY_UID, Agent, processes_in
-from tests.rigs.components import require_programs
+from tests.rigs import libvirt
+from tests.rigs.components import ROOT, require_programs
 from tests.rigs.network import private_lan
 from tests.rigs.registry import registry_and_podman
 
@@ -30,6 +31,23 @@ def registry(scratch):
 
 
 @pytest.fixture
+def slice_dir(scratch, quick_guest):
+    with libvirt.libvirtd(scratch, quick_guest) as folder:
+        yield folder
+        assert {each.name for each in folder.glob("*")} <= {"images", "snapshots"}
+
+
+@pytest.fixture
+def own_accounts(scratch):
+    """With the private /etc, no account that a test makes, and none of its files, is this machine's."""
+    require_programs("useradd", "userdel")
+    for folder in ("/home", "/run", "/var/spool", "/var/mail", "/var/tmp", "/var/log", "/mnt"):
+        if not ROOT.is_relative_to(folder):
+            mount("tmpfs", folder, "tmpfs", options="mode=1777" if folder == "/var/tmp" else "mode=755")
+    terminals()
+
+
+@pytest.fixture
 def new_agent(scratch):
     """Starts agents, by default on one folder. Afterwards it ends their workloads and looks for leftovers."""
     agents = []
@@ -49,7 +67,7 @@ def new_agent(scratch):
     yield start
     for agent in {agent.state_dir: agent for agent in agents}.values():
         if agent.process.poll() is not None:
-            agent = Agent(agent.state_dir, ordinary=agent.ordinary)
+            agent = Agent(agent.state_dir, ordinary=agent.ordinary, env=agent.env)
         for workload in agent.recover().values():
             workload.ask("clean")
             workload.ask("forget")

@@ -79,3 +79,12 @@ def _private_mounts():
         libc("setns", outside, CLONE_NEWNS)
         os.close(outside)
         os.chdir(cwd)
+
+
+def terminals():
+    """The rest of a real /dev."""
+    device("/dev/ptmx", (5, 2))
+    for name, folder in (("devpts", "/dev/pts"), ("tmpfs", "/dev/shm")):
+        Path(folder).mkdir(exist_ok=True)
+        mount(name, folder, name)
+    Path("/dev/fd").symlink_to("/proc/self/fd")

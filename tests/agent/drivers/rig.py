@@ -37,7 +37,7 @@ def make_spec(command, **fields):
 
 
 def until(condition):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 60
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.005)
@@ -77,7 +77,7 @@ def shared_file(name):
 class Agent:
     def __init__(self, state_dir, *, ordinary=False, hidden=(), env=None, pass_fds=()):
         self.state_dir = state_dir
-        self.ordinary = ordinary
+        self.ordinary, self.env = ordinary, env
         user = {"user": ORDINARY_UID, "group": ORDINARY_UID, "extra_groups": []} if ordinary else {}
         self.process = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("agent_process.py"), state_dir, *hidden],

@@ -5,7 +5,10 @@ from gpuaas.agent.discovery.rocm_json import merged, parse_sections, rocm_gpus
 from gpuaas.agent.discovery.text import BadReport
 from gpuaas.agent.discovery.tool import Tool, ToolFailed
 
-_FACTS = "--showproductname --showuniqueid --showbus --showuse --showdriverversion --showmeminfo vram --json"
+_FACTS = (
+    "--showproductname --showuniqueid --showbus --showuse --showtemp --showpower --showdriverversion "
+    "--showmeminfo vram --json"
+)
 
 
 async def find_amd_gpus(tool: Tool) -> Findings:

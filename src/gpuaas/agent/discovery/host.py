@@ -10,6 +10,7 @@ import psutil
 from msgspec.structs import replace
 
 from gpuaas.agent.discovery.text import MIB, whole_number
+from gpuaas.agent.pci import text_of
 from gpuaas.wire.hardware import Gpu, Inventory, NumaNode
 
 
@@ -30,27 +31,20 @@ def located(gpu: Gpu, sysfs: Path) -> Gpu:
     if not gpu.pci_address:
         return gpu
     device = sysfs / "bus/pci/devices" / gpu.pci_address
-    numa_node = whole_number(_read(device / "numa_node"))
+    numa_node = whole_number(text_of(device / "numa_node"))
     nodes = sorted(node.name for pattern in ("card*", "renderD*") for node in device.glob(f"drm/{pattern}"))
     return replace(
         gpu,
         numa_node=gpu.numa_node if numa_node is None else numa_node,
-        cpu_affinity=_read(device / "local_cpulist") or gpu.cpu_affinity,
+        cpu_affinity=text_of(device / "local_cpulist") or gpu.cpu_affinity,
         device_files=[f"/dev/dri/{node}" for node in nodes] if gpu.vendor == "amd" else gpu.device_files,
     )
 
 
 def _numa_node(folder: Path) -> NumaNode:
-    total = re.search(r"MemTotal:\s+([0-9]+) kB", _read(folder / "meminfo"))
+    total = re.search(r"MemTotal:\s+([0-9]+) kB", text_of(folder / "meminfo"))
     return NumaNode(
         id=int(folder.name.removeprefix("node")),
-        cpus=_read(folder / "cpulist"),
+        cpus=text_of(folder / "cpulist"),
         memory_mib=int(total[1]) // 1024 if total else None,
     )
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""

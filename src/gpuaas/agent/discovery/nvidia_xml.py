@@ -6,7 +6,16 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from gpuaas.agent.discovery.cards import identified, with_faults
-from gpuaas.agent.discovery.text import PCI_ADDRESS, BadReport, known, pci_address, printable, whole_number
+from gpuaas.agent.discovery.text import (
+    PCI_ADDRESS,
+    BadReport,
+    first_measure,
+    known,
+    measure,
+    pci_address,
+    printable,
+    whole_number,
+)
 from gpuaas.wire.hardware import Gpu, MigDevice
 
 _OPEN, _CLOSE = "<nvidia_smi_log", "</nvidia_smi_log>"
@@ -14,6 +23,12 @@ _OPEN, _CLOSE = "<nvidia_smi_log", "</nvidia_smi_log>"
 # Over the years: "for GPU 0000:0B:00.0", "for GPU0000:0B:00.0" and "for GPU1: 0000:0B:00.0".
 _LOST = re.compile(rf"device handle for GPU(?:[0-9]{{1,3}}: | ?)({PCI_ADDRESS}): *([^\r\n<.]{{0,80}})", re.I)
 
+_POWER = (
+    "gpu_power_readings/power_draw",
+    "gpu_power_readings/average_power_draw",
+    "gpu_power_readings/instant_power_draw",
+    "power_readings/power_draw",
+)
 _RESET = "Reset the GPU."
 _REPLACE = "Have the card replaced."
 _FAULT_IF_YES = {
@@ -88,6 +103,10 @@ def _gpu(card: Element, driver_version: str | None) -> Gpu:
         minor=minor,
         utilization_percent=whole_number(card.findtext("utilization/gpu_util"), "%"),
         memory_used_mib=whole_number(card.findtext("fb_memory_usage/used"), "MiB|MB"),
+        temperature_celsius=measure(card.findtext("temperature/gpu_temp"), "C"),
+        power_watts=first_measure(map(card.findtext, _POWER), "W"),
+        ecc_corrected=_ecc_errors(card, "single_bit", "_correctable"),
+        ecc_uncorrected=_ecc_errors(card, "double_bit", "_uncorrectable"),
         mig_enabled=known(card.findtext("mig_mode/current_mig")) == "Enabled",
         mig_devices=_mig_devices(card),
         device_files=[] if minor is None else [f"/dev/nvidia{minor}"],
@@ -128,15 +147,16 @@ def _faults(card: Element) -> Iterator[str]:
             yield reason
     if (action := known(card.findtext("gpu_recovery_action"))) not in (None, "None"):
         yield f"The driver asks for this recovery action: {action}."
-    if errors := _uncorrectable_errors(card):
+    if errors := _ecc_errors(card, "double_bit", "_uncorrectable"):
         yield f"Uncorrectable ECC errors since the driver was loaded: {errors}. {_RESET}"
 
 
-def _uncorrectable_errors(card: Element) -> int:
+def _ecc_errors(card: Element, old_name: str, name: str) -> int | None:
     """Only the volatile counters: the aggregate ones include faults that were repaired long ago."""
-    counters = card.findall("ecc_errors/volatile/double_bit/total")
-    counters += [each for each in card.findall("ecc_errors/volatile/*") if "uncorrectable" in each.tag]
-    return sum(whole_number(counter.text) or 0 for counter in counters)
+    counters = card.findall(f"ecc_errors/volatile/{old_name}/total")
+    counters += [each for each in card.findall("ecc_errors/volatile/*") if name in each.tag]
+    counts = [count for counter in counters if (count := whole_number(counter.text)) is not None]
+    return sum(counts) if counts else None
 
 
 def _unreachable(cause: str) -> str:

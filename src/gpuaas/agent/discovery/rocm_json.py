@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from gpuaas.agent.discovery.cards import identified
-from gpuaas.agent.discovery.text import MIB, BadReport, known, pci_address, whole_number
+from gpuaas.agent.discovery.text import MIB, BadReport, first_measure, known, pci_address, whole_number
 from gpuaas.wire.hardware import Gpu
 
 Sections = Mapping[str, Mapping[str, str]]
@@ -74,6 +74,12 @@ def _gpu(values: Mapping[str, str], system: Mapping[str, str]) -> Gpu:
         numa_node=_numa_node(values),
         utilization_percent=whole_number(values.get("gpu use (%)")),
         memory_used_mib=None if used_bytes is None else used_bytes // MIB,
+        temperature_celsius=first_measure(
+            values.get(f"temperature (sensor {at}) (c)") for at in ("edge", "junction")
+        ),
+        power_watts=first_measure(
+            values.get(f"{kind} graphics package power (w)") for kind in ("average", "current socket")
+        ),
     )
 
 

@@ -1,12 +1,13 @@
 """One look at the whole machine. A vendor's fault stays that vendor's."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpuaas.agent.discovery import passthrough
 from gpuaas.agent.discovery.amd import find_amd_gpus
 from gpuaas.agent.discovery.cards import Findings, in_bus_order, recognised
 from gpuaas.agent.discovery.fake import FakeGpus
@@ -41,7 +42,10 @@ class Discovery:
         timeout_seconds: float = 15,
         sysfs: Path = Path("/sys"),
         procfs: Path = Path("/proc"),
+        lent: Callable[[], Mapping[str, Gpu]] = dict,
     ) -> None:
+        """`lent` gives the GPUs that are in virtual machines, where the node's tools cannot see them."""
+        self._lent = lent
         self._disk = disk
         self._fakes = FakeGpus(fake_gpus) if fake_gpus else None
         self._sysfs = sysfs
@@ -55,14 +59,32 @@ class Discovery:
 
     async def scan(self) -> Inventory:
         host = await asyncio.to_thread(read_host, self._disk, self._sysfs)
-        if self._fakes:
-            return replace(host, gpus=self._fakes.gpus())
+        found = replace(host, gpus=self._fakes.gpus()) if self._fakes else await self._with_gpus(host)
+        return replace(
+            found, passthrough=await asyncio.to_thread(passthrough.survey, found.gpus, self._sysfs)
+        )
+
+    async def _with_gpus(self, host: Inventory) -> Inventory:
         async with self._scanning:
+            lent = {**self._lent()}
             await asyncio.gather(*map(self._refresh, self._vendors))
+            lent |= self._lent()
+            listed = [gpu for vendor in self._vendors for gpu in vendor.last_good.gpus if gpu.id not in lent]
+            away = [
+                *lent.values(),
+                *passthrough.vfio_gpus(self._sysfs, [gpu.pci_address for gpu in lent.values()]),
+            ]
+            listed = [gpu for gpu in listed if gpu.pci_address not in {each.pci_address for each in away}]
+            # With all its cards in guests, a vendor's tool fails, and that is no fault.
+            idle_tools = {gpu.vendor for gpu in away} - {gpu.vendor for gpu in listed}
             return replace(
                 host,
-                gpus=[gpu for vendor in self._vendors for gpu in vendor.last_good.gpus],
-                stale={vendor.name: vendor.fault for vendor in self._vendors if vendor.fault},
+                gpus=in_bus_order([*listed, *away]) if away else listed,
+                stale={
+                    each.name: each.fault
+                    for each in self._vendors
+                    if each.fault and each.name not in idle_tools
+                },
                 warnings=[warning for vendor in self._vendors for warning in vendor.last_good.warnings],
             )
 

@@ -1,6 +1,7 @@
 """The vendors' ways of spelling values, and of saying that they have none."""
 
 import re
+from collections.abc import Iterable
 
 MIB = 1024 * 1024
 REPORT_LIMIT_MIB = 16
@@ -44,6 +45,15 @@ def known(value: str | None) -> str | None:
 def whole_number(value: str | None, unit: str = "") -> int | None:
     match = re.fullmatch(rf"([0-9]{{1,18}})(?:\.[0-9]+)? ?(?:{unit})?", known(value) or "")
     return int(match[1]) if match else None
+
+
+def measure(value: str | None, unit: str = "") -> float | None:
+    match = re.fullmatch(rf"([0-9]{{1,9}}(?:\.[0-9]+)?) ?(?:{unit})?", known(value) or "")
+    return float(match[1]) if match else None
+
+
+def first_measure(values: Iterable[str | None], unit: str = "") -> float | None:
+    return next((found for value in values if (found := measure(value, unit)) is not None), None)
 
 
 def pci_address(value: str | None) -> str | None:

@@ -1,24 +1,15 @@
-"""Reads the NVIDIA driver's Xid errors from a kernel log. The actions follow NVIDIA's Xid catalogue."""
+"""Reads the NVIDIA driver's Xid errors from a kernel log."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from enum import StrEnum
 
 from msgspec import Struct
 
 from gpuaas.agent.discovery.cards import with_faults
 from gpuaas.agent.discovery.text import PCI_ADDRESS, BadReport, pci_address
 from gpuaas.wire.hardware import Gpu
-
-
-class Action(StrEnum):
-    IGNORE = "ignore"
-    RESTART_APPLICATION = "restart_application"
-    INVESTIGATE = "investigate"
-    RESET_GPU = "reset_gpu"
-    RESTART_HOST = "restart_host"
-    CHECK_HARDWARE = "check_hardware"
+from gpuaas.wire.xids import CURES, OFF_THE_BUS, Action, classify, in_words
 
 
 class Xid(Struct, frozen=True, kw_only=True):
@@ -29,39 +20,8 @@ class Xid(Struct, frozen=True, kw_only=True):
     action: Action
 
 
-_OFF_THE_BUS, _RECOVERY = 79, 154
-_CATALOGUE = {
-    13: ("graphics engine exception", Action.RESTART_APPLICATION),
-    31: ("memory page fault", Action.RESTART_APPLICATION),
-    43: ("stopped processing", Action.IGNORE),
-    # Alone, it follows any killed process. After another Xid, that one decides.
-    45: ("pre-emptive clean-up", Action.INVESTIGATE),
-    48: ("double-bit ECC error", Action.RESET_GPU),
-    54: ("auxiliary power is not connected", Action.CHECK_HARDWARE),
-    62: ("micro-controller halt", Action.RESET_GPU),
-    63: ("memory row remapped", Action.IGNORE),
-    64: ("memory row remapping failed", Action.RESET_GPU),
-    74: ("NVLink error", Action.RESET_GPU),
-    _OFF_THE_BUS: ("fallen off the bus", Action.RESTART_HOST),
-    92: ("many single-bit ECC errors", Action.IGNORE),
-    94: ("contained memory error", Action.RESTART_APPLICATION),
-    95: ("uncontained memory error", Action.RESET_GPU),
-    109: ("context switch timeout", Action.RESET_GPU),
-    119: ("GSP timeout", Action.RESET_GPU),
-    120: ("GSP error", Action.RESET_GPU),
-    140: ("unrecovered ECC error", Action.RESET_GPU),
-    143: ("initialisation error", Action.RESET_GPU),
-}
-# The other actions leave the card usable: a tenant's bug must not take it off the market.
-_CURES = {
-    Action.RESET_GPU: "Reset the GPU.",
-    Action.RESTART_HOST: "Restart the host.",
-    Action.CHECK_HARDWARE: "Check the hardware.",
-}
-
 _XID = re.compile(rf"NVRM:\s+Xid\s+\((?:PCI:)?({PCI_ADDRESS})[^)\n]{{0,40}}\):\s+([0-9]{{1,4}})(?=[,\s])(.*)")
 _FALLEN = re.compile(rf"NVRM: GPU (?:at )?({PCI_ADDRESS}):? (?:GPU )?has fallen off the bus")
-_NEW_RECOVERY = re.compile(r"to 0x[0-9a-f]+ \(([^)]{1,60})\)")
 _KERNEL_LINE = re.compile(
     r"NVRM:|kernel:|Linux version"
     r"|^[ \t]*(?:(?:<[0-9]+>)?\[[^\]\n]{0,40}[0-9][.:][0-9]"  # dmesg, with either kind of time
@@ -86,26 +46,26 @@ def parse_xids(text: str) -> list[Xid]:
         last_message[key] = match[3]
     # The driver does not always get as far as logging the Xid.
     for address in _FALLEN.findall(text):
-        counts.setdefault((pci_address(address) or address, _OFF_THE_BUS), 1)
+        counts.setdefault((pci_address(address) or address, OFF_THE_BUS), 1)
 
     xids = []
     for (address, code), count in sorted(counts.items()):
-        meaning, action = _classify(code, last_message.get((address, code), ""))
+        meaning, action = classify(code, last_message.get((address, code), ""))
         xids.append(Xid(pci_address=address, code=code, count=count, meaning=meaning, action=action))
     return xids
+
+
+def xid_in(line: str) -> tuple[str, int, str] | None:
+    """Its PCI address, its code and the rest of its message."""
+    if match := _XID.search(line):
+        return pci_address(match[1]) or match[1], int(match[2]), match[3]
+    if match := _FALLEN.search(line):
+        return pci_address(match[1]) or match[1], OFF_THE_BUS, ""
+    return None
 
 
 def with_xids(gpu: Gpu, xids: Sequence[Xid]) -> Gpu:
     own = [xid for xid in xids if gpu.vendor == "nvidia" and xid.pci_address == gpu.pci_address]
     return with_faults(
-        gpu, [f"Xid {xid.code}: {xid.meaning}. {_CURES[xid.action]}" for xid in own if xid.action in _CURES]
+        gpu, [in_words(xid.code, xid.meaning, xid.action) for xid in own if xid.action in CURES]
     )
-
-
-def _classify(code: int, message: str) -> tuple[str | None, Action]:
-    if code != _RECOVERY or not (match := _NEW_RECOVERY.search(message)):
-        return _CATALOGUE.get(code, (None, Action.INVESTIGATE))
-    meaning = f"the recovery action is now {match[1]}"
-    if match[1] == "None":
-        return meaning, Action.IGNORE
-    return meaning, Action.RESTART_HOST if "reboot" in match[1].lower() else Action.RESET_GPU

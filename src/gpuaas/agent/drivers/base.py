@@ -6,8 +6,9 @@ Workloads outlive the agent, so whatever a driver needs to find one again lives 
 import asyncio
 import signal
 import socket
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -16,7 +17,9 @@ from gpuaas.wire.workloads import Image, WorkloadSpec
 
 
 class StartFailed(Exception):
-    """The command never ran, and nothing of the workload is left."""
+    """The command never ran, and nothing of the workload is left but `remains`."""
+
+    remains: "Remains | None" = None
 
     def __init__(self, reason_code: str, reason: str, exit_code: int | None = None) -> None:
         super().__init__(reason)
@@ -29,6 +32,33 @@ class CleanupFailed(Exception):
     """Something of the workload is left, so its GPUs must not be sold again."""
 
 
+class Remains(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    async def clean(self) -> None:
+        """Remove all but the record and any output, or raise CleanupFailed. Safe to repeat."""
+
+    def forget(self) -> None:
+        """Remove those too, once the server has stored the outcome."""
+
+
+def interrupted(remains: Remains) -> StartFailed:
+    failure = StartFailed(
+        "start_interrupted", "Its node, or the node's agent, restarted while it was starting. Try again."
+    )
+    failure.remains = remains
+    return failure
+
+
+@dataclass(frozen=True)
+class Launch:
+    """For a start that takes a while."""
+
+    tell: Callable[[str, int | None], None] = lambda _phase, _done_bytes: None
+    stop_asked: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 @dataclass(frozen=True)
 class Exit:
     code: int | None
@@ -36,6 +66,7 @@ class Exit:
     ran_seconds: float | None
     """From the command's start to its end, even if no agent was running then. None if unknown."""
     out_of_memory: bool = False
+    powered_off: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,21 +92,23 @@ Enter = Callable[[str, Mapping[str, str]], Awaitable[Visitor]]
 _LONGEST_ANSWER = 8192
 
 
-async def ask(enter: Enter, script: str, env: Mapping[str, str] | None = None) -> tuple[int | None, str]:
+async def ask(
+    enter: Enter, script: str, env: Mapping[str, str] | None = None, stdin: bytes = b""
+) -> tuple[int | None, str]:
     """Run a script in a workload, for its exit code and the start of its stdout. Raises OSError."""
     visitor, said = await enter(script, env or {}), b""
     assert visitor.errors_fd is not None
     with socket.socket(fileno=visitor.fd) as out, socket.socket(fileno=visitor.errors_fd):
         out.setblocking(False)
+        if stdin:
+            await asyncio.get_running_loop().sock_sendall(out, stdin)
+            out.shutdown(socket.SHUT_WR)
         while len(said) < _LONGEST_ANSWER and (data := await asyncio.get_running_loop().sock_recv(out, 4096)):
             said += data
     return await asyncio.shield(visitor.exit_code), said.decode(errors="replace")
 
 
-class Workload(Protocol):
-    @property
-    def id(self) -> str: ...
-
+class Workload(Remains, Protocol):
     @property
     def max_seconds(self) -> int | None:
         """The spec's time limit, or the last one set. The agent enforces it."""
@@ -128,11 +161,26 @@ class Workload(Protocol):
     async def new_socket(self, family: socket.AddressFamily) -> socket.socket:
         """An unconnected TCP socket in the workload's network. Raises OSError."""
 
-    async def clean(self) -> None:
-        """Remove all but the record and `output`, or raise CleanupFailed. Safe to repeat."""
 
-    def forget(self) -> None:
-        """Remove the record and `output`, once the server has stored the outcome."""
+class Guest(ABC):
+    """What a workload has besides, if it has a kernel of its own."""
+
+    @property
+    @abstractmethod
+    def kept_disk_bytes(self) -> int | None:
+        """Set once `clean` has kept its disk."""
+
+    @abstractmethod
+    def keep_disk(self, snapshot_id: str) -> None:
+        """Have `clean` turn its disk into that snapshot. Raises OSError."""
+
+    @abstractmethod
+    async def dial(self, port: int) -> socket.socket:
+        """A connection to its own loopback. Raises ConnectionRefusedError, or another OSError."""
+
+    @abstractmethod
+    async def console(self) -> Visitor:
+        """Its serial line. Whoever had it before loses it. Raises OSError."""
 
 
 class Driver(Protocol):
@@ -147,19 +195,26 @@ class Driver(Protocol):
     def no_images(self) -> str | None:
         """Why it cannot run OCI images, with the fix. None if it can."""
 
+    @property
+    def shapes(self) -> Mapping[str, str | None]:
+        """Why it cannot run each, with the fix, or None if it can."""
+
     async def pull(self, image: Image, progress: Callable[[int], None]) -> Image:
         """As `start` needs it. `progress` takes the bytes so far. Safe to cancel. Raises StartFailed."""
 
     def volume_owner(self, project_id: str) -> int | None:
         """The uid and gid that a project's volumes belong to. None if they are the agent's."""
 
-    async def recover(self) -> Sequence[Workload]:
+    async def recover(self) -> Sequence[Workload | StartFailed]:
         """Every workload whose command started and that was not forgotten, running or not.
 
         A start that a crash cut short before the command ran is undone, so that it can be made again.
+        Where undoing takes long, it is given as a failure with its remains.
         """
 
-    async def start(self, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Workload:
+    async def start(
+        self, spec: WorkloadSpec, gpus: Sequence[Gpu], launch: Launch | None = None, /
+    ) -> Workload:
         """Return once the command runs inside its fences, or raise StartFailed."""
 
     async def close(self) -> None:

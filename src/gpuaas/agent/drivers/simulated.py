@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from gpuaas.agent.drivers.base import Exit, Visitor, Workload
+from gpuaas.agent.drivers.base import Exit, Launch, Visitor, Workload
 from gpuaas.wire.hardware import Fence, Gpu
-from gpuaas.wire.workloads import Image, WorkloadSpec
+from gpuaas.wire.workloads import CONTAINER, Image, WorkloadSpec
 
 _NOTHING_INSIDE = "its node is simulated, and runs nothing"
 
@@ -86,6 +86,7 @@ class SimulatedDriver:
     fences: Sequence[Fence] = ()
     group_address: str | None = "simulated"
     no_images = None
+    shapes: Mapping[str, str | None] = {CONTAINER: None}
 
     def __init__(self, state_dir: Path) -> None:
         state_dir.mkdir(exist_ok=True)
@@ -104,7 +105,7 @@ class SimulatedDriver:
             for file in self._state_dir.glob("*.json")
         ]
 
-    async def start(self, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Workload:
+    async def start(self, spec: WorkloadSpec, gpus: Sequence[Gpu], launch: Launch | None = None) -> Workload:
         record = _Record(time.time(), spec.max_seconds, ran_seconds=0 if spec.command else None)
         workload = SimulatedWorkload(self._state_dir / f"{spec.id}.json", record)
         workload.save()

@@ -12,6 +12,7 @@ from gpuaas.cli.admin import (
     records,
     site,
     skus,
+    slices,
     sso,
     tenants,
 )
@@ -25,6 +26,7 @@ for part in (
     sso.app,
     nodes.app,
     skus.app,
+    slices.images,
     allocations.app,
     calendar.app,
     site.volumes,

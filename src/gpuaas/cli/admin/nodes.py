@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from gpuaas.cli import arguments
-from gpuaas.cli.admin import recut
+from gpuaas.cli.admin import recut, slices
 from gpuaas.cli.allocations import Search, Status
 from gpuaas.cli.nodes import TABLE
 from gpuaas.cli.output import Format, Output, columns, note, show, show_all
@@ -24,7 +24,7 @@ KeptFor = Annotated[
         "--for-org", metavar="ORG", help="Keep it for this org. Can be repeated; `all` opens it again."
     ),
 ]
-_TABLE = {**TABLE, **columns("labels", "last_seen_at", "warnings")}
+_TABLE = {**TABLE, **columns("labels", "agent_version", "last_seen_at", "warnings")}
 
 
 def _show_state(node: NodeDetail, output: Format) -> None:
@@ -36,7 +36,9 @@ def _show_state(node: NodeDetail, output: Format) -> None:
 
 def _show_invitation(node: NodeInvitation, output: Format) -> None:
     if output is Format.TABLE:
-        note(f"Within a day, run this on {node.name}, and then `gpuaas agent run`. The token works once.")
+        note(f"Within a day, run this as root on {node.name}. The token works once.")
+        note(f"    {node.install_command}")
+        note("Or, where gpuaas is installed, run this, and then `gpuaas agent run`:")
         print(f"gpuaas agent join --server {node.agent_address} --token {node.join_token}")
     else:
         show(node, output)
@@ -70,13 +72,18 @@ def add(
     region: Region = None,
     labels: Labels = None,
     orgs: KeptFor = None,
+    burn_in: Annotated[bool, typer.Option(help="Load and check its GPUs before they are first sold.")] = True,
     output: Output = Format.TABLE,
 ) -> None:
     """Make a node, and print the command that joins a machine as it."""
     with session() as client:
         _show_invitation(
             client.admin.nodes.add(
-                name, region=region, labels=arguments.labels(labels), org_ids=kept_for(client, orgs)
+                name,
+                region=region,
+                labels=arguments.labels(labels),
+                org_ids=kept_for(client, orgs),
+                burn_in=burn_in,
             ),
             output,
         )
@@ -132,6 +139,19 @@ def probe(node: Node, output: Output = Format.TABLE) -> None:
 
 
 app.command()(recut.recut)
+app.add_typer(slices.slots)
+
+
+@app.command()
+def unblock(
+    node: Node,
+    reason: Annotated[str, typer.Option(help="What you did about it, for the audit log.")],
+    gpu: Annotated[str | None, typer.Option(metavar="ID", help="Only what blocks this GPU.")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Free its `cleanup_blocked` slots, once you have seen to what was left there."""
+    with session() as client:
+        _show_state(client.admin.health.unblock(node, reason, gpu_id=gpu), output)
 
 
 @app.command()

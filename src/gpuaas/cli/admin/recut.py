@@ -17,7 +17,10 @@ SLOTS = columns(
     *("unit_id", "kind", "profile", "memory_mib", "status", "model", "numa_node", "health_reasons"),
     kind=lambda slot: f"{slot.kind}{isolation(slot)}",
 )
-GPUS = columns("gpu_id", "kind", "profiles", "shares", "status", "error")
+GPUS = columns(
+    *("gpu_id", "kind", "profiles", "shares", "status", "standing", "next_step", "error"),
+    error=lambda gpu: gpu.error or gpu.check_error,
+)
 
 
 def recut(

@@ -18,6 +18,7 @@ _PRICE = typer.Option(
 )
 Cpus = Annotated[float | None, typer.Option(min=0.01, max=2000, help="For each GPU, or for the allocation.")]
 MemoryMib = Annotated[int | None, typer.Option(help="For each GPU, or for the allocation.")]
+DiskMib = Annotated[int | None, typer.Option(help="A slice's root disk, for each GPU.")]
 Labels = Annotated[
     list[str] | None,
     typer.Option(
@@ -45,8 +46,12 @@ def create(
         str | None,
         typer.Option(metavar="SIZE", help="Sell time-shares, which are not isolated: 1/4, or any."),
     ] = None,
+    shape: Annotated[
+        str | None, typer.Option(help="container, gpu_slice or baremetal. [default: container]")
+    ] = None,
     cpus: Cpus = None,
     memory_mib: MemoryMib = None,
+    disk_mib: DiskMib = None,
     node_labels: Labels = None,
     description: str | None = None,
     orgs: KeptFor = None,
@@ -62,6 +67,8 @@ def create(
         sku = client.admin.skus.create(
             name,
             gpu_counts=[1] if gpus is None else arguments.counts(gpus),
+            shape=shape,
+            disk_mib=disk_mib,
             slot_kind=kind,
             slot_profile=None if time_share == "any" else mig or time_share,
             hourly_price=price,
@@ -81,6 +88,7 @@ def update(
     price: Annotated[Decimal | None, _PRICE] = None,
     cpus: Cpus = None,
     memory_mib: MemoryMib = None,
+    disk_mib: DiskMib = None,
     node_labels: Labels = None,
     description: str | None = None,
     orgs: KeptFor = None,
@@ -94,6 +102,7 @@ def update(
         sku = client.admin.skus.update(
             name,
             enabled=enabled,
+            disk_mib=disk_mib,
             gpu_counts=None if gpus is None else arguments.counts(gpus),
             hourly_price=price,
             cpu_millis=_millis(cpus),

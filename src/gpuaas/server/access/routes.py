@@ -11,11 +11,13 @@ from gpuaas.server.allocations import views
 from gpuaas.server.kit import audit
 from gpuaas.server.kit.access import Access, Caller, require
 from gpuaas.server.kit.db import Database, Reader, Transaction
+from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import Lane, Routes, address_of
 from gpuaas.wire.access import SSH_DOMAIN, Port, PortLink, Recording, SshHosts, Terminal, TerminalToken
 from gpuaas.wire.access_requests import LinkRequest, PortChange, TerminalRequest
 from gpuaas.wire.resources import Page
+from gpuaas.wire.workloads import SLICE
 
 api = Routes("allocations", Access.MEMBER)
 admin = Routes("recordings", Access.ADMIN)
@@ -44,6 +46,8 @@ async def create_terminal_token(
     Unless the body says otherwise, it resumes the newest of your terminals that lost its connection, or starts one.
     """
     target, wanted = await _admit(tx, caller, id), body or TerminalRequest.model_validate({})
+    if wanted.console and (await views.get(tx, target.id, caller.project_id)).shape != SLICE:
+        raise Conflict("not_a_slice", f"{target.name} is not a virtual machine, so it has no serial console.")
     if wanted.terminal_id:
         await terminals.require_resumable(tx, target.id, wanted.terminal_id, caller.principal_id)
     token, expires_at = tickets.issue(

@@ -83,11 +83,11 @@ async def _resume(
 ) -> Stream | None:
     own = (
         []
-        if wanted.new and not wanted.terminal_id
-        else await terminals.ids_of(db, target.id, entrant.principal_id)
+        if (wanted.new or wanted.console) and not wanted.terminal_id
+        else await terminals.ids_of(db, target.id, entrant.principal_id, wanted.terminal_id)
     )
     request = ResumeTerminal(
-        terminal_ids=[each for each in own if wanted.terminal_id in (None, each)],
+        terminal_ids=own,
         displace=bool(wanted.terminal_id),
         offset=wanted.offset if wanted.terminal_id else 0,
         size=(wanted.cols, wanted.rows) if wanted.cols and wanted.rows else None,

@@ -49,9 +49,12 @@ async def require_resumable(db: Reader, allocation_id: str, terminal_id: str, pr
     await get_open(db, allocation_id, terminal_id, principal_id)
 
 
-async def ids_of(db: Reader, allocation_id: str, principal_id: str) -> list[str]:
-    """Newest first."""
-    rows = await db.rows(f"{_OPEN} AND principal_id = $2 ORDER BY id DESC", allocation_id, principal_id)
+async def ids_of(db: Reader, allocation_id: str, principal_id: str, named: str | None) -> list[str]:
+    """Newest first. A serial console is resumed only by name."""
+    rows = await db.rows(
+        f"{_OPEN} AND principal_id = $2 AND coalesce(id = $3, NOT console) ORDER BY id DESC",
+        *(allocation_id, principal_id, named),
+    )
     return [row["id"] for row in rows]
 
 
@@ -74,15 +77,18 @@ async def begin(
         ttl_seconds=policies.get(keys.TERMINAL_TTL, *place),
         record=policies.get(keys.TERMINAL_RECORDING, *place),
         unix_time=int(tx.now().timestamp()),
+        console=wanted.console,
     )
     tx.write(
         """INSERT INTO terminals
-               (id, allocation_id, project_id, node_id, principal_id, token_id, recorded, started_at, expires_at)
-           VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)""",
+               (id, allocation_id, project_id, node_id, principal_id, token_id, recorded, started_at, expires_at,
+                console)
+           VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)""",
         *(request.terminal_id, target.id, target.project_id, target.node_id, entrant.principal_id),
         *(entrant.token_id, request.record, tx.now(), tx.now() + timedelta(seconds=request.ttl_seconds)),
+        wanted.console,
     )
-    details = {"terminal_id": request.terminal_id, "recorded": request.record}
+    details = {"terminal_id": request.terminal_id, "recorded": request.record, "console": wanted.console}
     audit.record(tx, "terminal.open", target.id, target.project_id, details, address=address)
     return request
 

@@ -1,10 +1,11 @@
 """Accepting a request. When capacity is free, the request's own transaction claims it and orders the start."""
 
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
-from gpuaas.server.allocations import extras, images, outlook, queue, states
+from gpuaas.server.allocations import extras, images, machines, outlook, queue, states
 from gpuaas.server.allocations.line import IN_LINE
 from gpuaas.server.allocations.outlook import Outlook
 from gpuaas.server.allocations.states import UNFINISHED, Allocation, Status
@@ -23,6 +24,7 @@ from gpuaas.server.scheduling.model import Market, Resources
 from gpuaas.server.scheduling.offers import Offer
 from gpuaas.server.storage import sent_folders
 from gpuaas.wire.requests import AllocationRequest, Wanted
+from gpuaas.wire.workloads import BARE_METAL
 
 
 async def admit(
@@ -36,10 +38,11 @@ async def admit(
     else:
         offer = await priced(tx, caller, request, nodes, preemptible=request.preemptible)
         duration = await duration_of(tx, caller, request.duration)
+    offer, machine = await machines.admit(tx, caller.project_id, request, offer)
     balance = await funds.live(tx, caller.org_id)
     await funds.require_runway(tx, balance, Spender.of(caller), offer.hourly_rate_micros * offer.units)
     await calendar.lock(tx)
-    row = await _insert(tx, caller, request, offer, duration, booked)
+    row = await _insert(tx, caller, request, offer, duration, booked, machine)
     allocation = Allocation.of(row)
     await extras.look_up(tx, allocation, Market(offer.sku))
     policies, owner = await values.current(tx), (caller.org_id, caller.project_id)
@@ -118,6 +121,8 @@ def _part_of(booked: Occurrence, request: AllocationRequest, nodes: int) -> Offe
         raise Invalid(
             f"gpus: {booked.name} has {has}. Ask for that, or for a part of it that is alike on each node."
         )
+    if booked.row["sells"][-1] == BARE_METAL and gpus != booked.gpus:
+        raise Invalid(f"gpus: {booked.name} is for whole machines, so ask for all their GPUs.")
     share = (booked.row[name] * max(gpus, 1) // max(booked.gpus, 1) for name in Resources._fields)
     return Offer(
         sku=booked.sku,
@@ -154,13 +159,13 @@ _COLUMNS = (
         "requeue",
         "occurrence_id",
     ),
-    *("group_id", "rank", "nodes", "warning_signal", "idle_timeout_seconds", "image"),
+    *("group_id", "rank", "nodes", "warning_signal", "idle_timeout_seconds", "image", "machine", "shape"),
 )
 _INSERT = f"""
     INSERT INTO allocations AS new ({", ".join(_COLUMNS)}, status, site_user, has_host_mounts)
     VALUES ({", ".join(f"${number}" for number, _ in enumerate(_COLUMNS, 1))}, 'requested',
-        (SELECT login FROM site_users WHERE user_id = $4),
-        (SELECT true FROM host_mounts WHERE $3 = ANY(project_ids) LIMIT 1))
+        (SELECT login FROM site_users WHERE user_id = $4 AND ${len(_COLUMNS)} = 'container'),
+        (SELECT true FROM host_mounts WHERE $3 = ANY(project_ids) AND ${len(_COLUMNS)} = 'container' LIMIT 1))
     ON CONFLICT (project_id, name) WHERE {UNFINISHED} DO NOTHING
     RETURNING *,
         (SELECT count(*) FROM allocations WHERE principal_id = $4 AND {UNFINISHED} AND status = 'requested'
@@ -177,6 +182,7 @@ async def _insert(
     offer: Offer,
     duration: int | None,
     booked: Occurrence | None,
+    machine: dict[str, Any] | None,
 ) -> Row:
     """Gives the first member's row."""
     ids, group_id = [new_id() for _ in range(offer.nodes)], new_id() if offer.nodes > 1 else None
@@ -208,7 +214,7 @@ async def _insert(
             *(request.secrets or None, request.sent_folder_id, request.labels or None, offer.placement),
             *(request.priority, request.preemptible, request.requeue, booked and booked.id),
             *(group_id, rank, offer.nodes, request.warning_signal, request.idle_timeout),
-            images.as_stored(request),
+            *(images.as_stored(request), machine, offer.shape),
         )
         if not row:
             raise Conflict(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from gpuaas.server.allocations import images
+from gpuaas.server.allocations import images, machines
 from gpuaas.server.allocations.states import Allocation
 from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.errors import Conflict, Invalid
@@ -17,6 +17,7 @@ from gpuaas.server.storage import host_mounts, secrets, site_users, volumes_moun
 from gpuaas.wire import mounts
 from gpuaas.wire.problem import Problem
 from gpuaas.wire.requests import AllocationRequest
+from gpuaas.wire.slices import VmImage
 from gpuaas.wire.workloads import HostMount, Image, SiteAccount, VolumeMount
 
 
@@ -28,6 +29,7 @@ class Extras:
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     user: SiteAccount | None = None
     image: Image | None = None
+    vm_image: VmImage | None = None
 
 
 async def reserve_volumes(
@@ -42,7 +44,7 @@ async def reserve_volumes(
 
 def _beside(located: volumes_mounting.Located, market: Market) -> Market:
     return market._replace(
-        node_id=located.node_id or "", labels=market.labels.union(located.node_labels.items())
+        node_id=located.node_id or market.node_id, labels=market.labels.union(located.node_labels.items())
     )
 
 
@@ -74,7 +76,12 @@ async def look_up(db: Reader, allocation: Allocation, market: Market) -> Extras:
         for mount in volumes:
             if other := next((path for path in taken if mounts.overlap(mount.path, path)), None):
                 raise Invalid(f"volumes: {mount.path} overlaps the site's {other}. Choose another path.")
-    return Extras(market=market, volumes=volumes, variables=variables, user=user, image=image)
+    vm_image = None
+    if allocation.machine:
+        market, vm_image = await machines.look_up(db, allocation, market)
+    return Extras(
+        market=market, volumes=volumes, variables=variables, user=user, image=image, vm_image=vm_image
+    )
 
 
 async def host_mounts_on(db: Reader, allocation: Allocation, node_id: str) -> list[HostMount]:

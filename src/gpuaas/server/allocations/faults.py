@@ -2,12 +2,15 @@
 
 from datetime import datetime, timedelta
 
-from gpuaas.server.allocations.states import UNFINISHED, Allocation, lock
+from gpuaas.server.allocations.states import UNFINISHED, Allocation, announce, lock
 from gpuaas.server.billing import ledger, meters
+from gpuaas.server.fleet import node_tasks
 from gpuaas.server.kit import audit, events
 from gpuaas.server.kit.db import Database, Row, Transaction
+from gpuaas.server.kit.ids import new_id
 from gpuaas.server.policy import keys, values
 from gpuaas.wire.money import from_micros
+from gpuaas.wire.tasks import Warn
 
 _SCAN_LAG = timedelta(minutes=2)
 """A command usually dies of a GPU's fault before the node's next look at its hardware."""
@@ -63,6 +66,21 @@ async def note_gpu(tx: Transaction, node_id: str, gpu_id: str, faults: list[str]
            ON CONFLICT (attempt_id) DO UPDATE SET gpus = excluded.gpus || f.gpus""",
         *(node_id, gpu_id, {gpu_id: {"since": tx.now(), "reasons": faults}}, tx.now(), tx.now() - _SCAN_LAG),
     )
+
+
+async def tell_of_quarantine(tx: Transaction, node_id: str, gpu_id: str, faults: list[str]) -> None:
+    """The work is not stopped, since it may have other GPUs, and files to save."""
+    fault = f"{gpu_id} has failed ({faults[0].partition('. ')[0].rstrip('.')})"
+    for row in await tx.rows(
+        f"""UPDATE attempts t SET gpu_fault = $3 FROM allocations a
+            WHERE a.node_id = $1 AND a.{UNFINISHED} AND a.status IN ('provisioning', 'active') AND t.id = a.attempt_id
+                AND EXISTS (SELECT FROM unnest(t.gpu_ids) u WHERE split_part(u, '/', 1) = $2) RETURNING a.*""",
+        *(node_id, gpu_id, fault),
+    ):
+        announce(tx, Allocation.of(row), "provisioning.gpu_failed")
+        node_tasks.send(
+            tx, node_id, Warn(new_id(), row["attempt_id"], f"{fault}. Save your work, and start afresh.")
+        )
 
 
 async def credit_ended(db: Database) -> None:

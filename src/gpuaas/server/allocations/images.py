@@ -48,9 +48,16 @@ async def record_pull(db: Database, node_id: str, report: Pulling) -> None:
         if row is None:
             return
         allocation, owner = Allocation.of(row), (row["org_id"], row["project_id"])
-        tx.write("UPDATE attempts SET pulled_bytes = $2 WHERE id = $1", report.workload_id, report.done_bytes)
+        tx.write(
+            "UPDATE attempts SET pulled_bytes = $2, phase = $3 WHERE id = $1",
+            report.workload_id,
+            report.done_bytes,
+            report.phase,
+        )
         deadline = await states.deadline_for(tx, Status.PROVISIONING, *owner)
         assert deadline
+        if report.phase == "boot":
+            deadline += timedelta(seconds=(await values.current(tx)).get(keys.BOOT_TIMEOUT, *owner))
         latest = row["ordered_at"] + timedelta(
             seconds=(await values.current(tx)).get(keys.PULL_TIMEOUT, *owner)
         )

@@ -2,9 +2,18 @@
 
 import math
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from gpuaas.server.allocations import endings, extras, faults, kept_homes
-from gpuaas.server.allocations.states import FINAL, Allocation, Status, announce, change, transition
+from gpuaas.server.allocations import endings, extras, faults, kept_homes, machines
+from gpuaas.server.allocations.states import (
+    FINAL,
+    Allocation,
+    Status,
+    announce,
+    as_resized,
+    change,
+    transition,
+)
 from gpuaas.server.billing import meters
 from gpuaas.server.fleet import node_tasks
 from gpuaas.server.kit import jobs
@@ -13,12 +22,14 @@ from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.kit.ids import new_id
 from gpuaas.server.policy import keys, values
 from gpuaas.server.scheduling import claims, occupancy
-from gpuaas.server.scheduling.model import FOREVER, Need, Plan
-from gpuaas.server.storage import volumes_mounting
+from gpuaas.server.scheduling.model import FOREVER, Need, Plan, Resources
+from gpuaas.server.storage import snapshots, volumes_mounting
+from gpuaas.wire.protocol import TaskDone
 from gpuaas.wire.tasks import StartWorkload, StopWorkload
 from gpuaas.wire.workloads import GroupNetwork, WorkloadSpec
 
 DISPATCH_JOB = "allocations.dispatch"
+RESIZING = "resizing"
 SEND_FOLDER_JOB = "allocations.send_folder"
 
 
@@ -65,6 +76,8 @@ async def provision(
         sent_folder=allocation.sent_folder_id is not None,
         image=found.image,
     )
+    if allocation.machine:
+        spec = await machines.complete(tx, allocation, spec, plan, found.vm_image)
     if allocation.sent_folder_id:
         await jobs.enqueue(tx, SEND_FOLDER_JOB, allocation.id)
     if allocation.volumes:
@@ -98,6 +111,9 @@ async def activate(tx: Transaction, allocation: Allocation, at: datetime) -> All
     meters.start(tx, meter, at)
     if allocation.volumes:
         volumes_mounting.started(tx, allocation.volumes)
+    if allocation.machine and allocation.machine.get("resized"):
+        await snapshots.delete(tx, allocation.machine["snapshot_id"])
+        allocation = machines.note(tx, allocation, resized=False)
     times = await endings.timetable(tx, allocation, at, ends_at)
     return await transition(tx, allocation, Status.ACTIVE, started_at=at, **times)
 
@@ -155,7 +171,7 @@ async def release(
         grace = (await values.current(tx)).get(keys.GRACE)
         assert allocation.deadline
         allocation = change(tx, allocation, deadline=allocation.deadline + timedelta(seconds=grace))
-        send_stop(tx, allocation, grace)
+        send_stop(tx, allocation, grace_seconds=grace)
     else:
         send_stop(tx, allocation)
     return allocation
@@ -168,9 +184,32 @@ async def force_release(tx: Transaction, allocation: Allocation, reason_code: st
 
 
 def will_requeue(allocation: Allocation) -> bool:
-    return (
-        allocation.requeue and allocation.status is Status.RELEASING and allocation.reason_code == "preempted"
+    again = allocation.reason_code == RESIZING or (
+        allocation.requeue and allocation.reason_code == "preempted"
     )
+    return again and allocation.status is Status.RELEASING
+
+
+async def finish_resize(tx: Transaction, allocation: Allocation, kept_bytes: int | None) -> Allocation:
+    """Its guest is gone. If its disk was kept and it is still wanted, it takes its new size."""
+    assert allocation.machine and allocation.node_id
+    wanted = allocation.machine["resizing"]
+    lost = "The slice ended before it could be resized." if kept_bytes is None else None
+    answer = TaskDone(task_id=0, error=lost, size_bytes=kept_bytes)
+    kept = await snapshots.taken(tx, allocation.node_id, wanted["snapshot_id"], answer)
+    allocation = machines.note(tx, allocation, resizing=None)
+    if not will_requeue(allocation):
+        return allocation
+    if not kept:
+        return change(tx, allocation, reason_code="resize_failed", reason=lost)
+    resources = Resources(*(wanted[name] for name in Resources._fields))
+    tx.write(
+        """UPDATE allocations SET gpus = $2, cpu_millis = $3, memory_mib = $4, disk_mib = $5, sent_folder_id = NULL,
+               placement = coalesce(placement - 'avoid', '{}') || $6 WHERE id = $1""",
+        *(allocation.id, wanted["gpus"], *resources, {"node_id": allocation.node_id}),
+    )
+    allocation = machines.note(tx, allocation, snapshot_id=wanted["snapshot_id"], resized=True)
+    return as_resized(allocation, wanted["gpus"], resources, tx.now())
 
 
 async def requeue(tx: Transaction, allocation: Allocation) -> None:
@@ -180,9 +219,11 @@ async def requeue(tx: Transaction, allocation: Allocation) -> None:
     await transition(tx, allocation, Status.REQUESTED, **dict.fromkeys(fresh))
 
 
-def send_stop(tx: Transaction, allocation: Allocation, *grace_seconds: float) -> None:
+def send_stop(tx: Transaction, allocation: Allocation, **options: Any) -> None:
     assert allocation.node_id and allocation.attempt_id
-    node_tasks.send(tx, allocation.node_id, StopWorkload(allocation.attempt_id, *grace_seconds))
+    if resizing := (allocation.machine or {}).get("resizing"):
+        options["keep_disk_as"] = resizing["snapshot_id"]
+    node_tasks.send(tx, allocation.node_id, StopWorkload(allocation.attempt_id, **options))
 
 
 async def block(tx: Transaction, allocation: Allocation) -> None:

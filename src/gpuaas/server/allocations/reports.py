@@ -23,7 +23,7 @@ from gpuaas.server.kit.db import Database, Row, Transaction
 from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.reservations import upkeep
 from gpuaas.server.scheduling import calendar
-from gpuaas.server.storage import volumes, volumes_mounting
+from gpuaas.server.storage import snapshots, volumes, volumes_mounting
 from gpuaas.wire.protocol import NOT_READY, Ended, Heartbeat, Output, Started
 from gpuaas.wire.tasks import StartWorkload, StopWorkload
 
@@ -80,7 +80,7 @@ async def _ended(tx: Transaction, node_id: str, row: Row | None, report: Ended, 
         return
     allocation = Allocation.of(row)
     unready = allocation.status is Status.PROVISIONING and report.reason_code == NOT_READY
-    if unready and await readiness.try_elsewhere(tx, allocation, report.reason or ""):
+    if unready and not report.leftover and await readiness.try_elsewhere(tx, allocation, report.reason or ""):
         return
     if allocation.status not in FINAL:
         allocation = await _record_end(tx, allocation, report, arrived_at, row["ordered_at"])
@@ -102,6 +102,8 @@ async def _ended(tx: Transaction, node_id: str, row: Row | None, report: Ended, 
         tail = Output(workload_id=report.workload_id, offset=report.tail_offset, data=report.tail)
         output.extend(tx, allocation.id, row["log_base"], row["log_end"], tail)
     if report.leftover is None:
+        if allocation.machine and allocation.machine.get("resizing"):
+            allocation = await lifecycle.finish_resize(tx, allocation, report.kept_disk_bytes)
         if lifecycle.will_requeue(allocation):
             await lifecycle.requeue(tx, allocation)
         elif allocation.status not in FINAL:
@@ -109,6 +111,9 @@ async def _ended(tx: Transaction, node_id: str, row: Row | None, report: Ended, 
         await lifecycle.vacate(tx, allocation)
     elif allocation.status is Status.RELEASING:
         await lifecycle.fail_release(tx, allocation, f"The node could not clean up: {report.leftover}")
+        lifecycle.send_stop(tx, allocation)
+    elif allocation.status is Status.FAILED and row["status"] != Status.FAILED:
+        await lifecycle.block(tx, allocation)
         lifecycle.send_stop(tx, allocation)
 
 
@@ -173,4 +178,5 @@ async def node_retiring(tx: Transaction, node_id: str, force: bool) -> None:
         await lifecycle.vacate(tx, allocation)
     await upkeep.node_retiring(tx, node_id, force)
     await volumes.give_up_node(tx, node_id, force=force)
+    await snapshots.give_up_node(tx, node_id, force=force)
     kept_homes.give_up_node(tx, node_id)

@@ -35,7 +35,7 @@ admin = Routes("allocations", Access.OPS)
 Timeout = Annotated[float, Query(ge=0, le=600)]
 
 
-def _own(caller: Caller, allocation: Allocation) -> Allocation:
+def own(caller: Caller, allocation: Allocation) -> Allocation:
     if allocation.created_by != caller.principal_id:
         require(caller, Access.MANAGER, "allocations:write")
     return allocation
@@ -115,7 +115,7 @@ async def get_allocation_metrics(
 @api.change("POST", "allocations/{id}/release", "allocation.release", 202, access=Access.MEMBER)
 async def release_allocation(tx: Transaction, caller: Caller, id: str) -> Allocation:
     """Charging stops now. The command gets SIGTERM, and ten seconds to end. Another's needs the role admin."""
-    allocation = await states.lock(tx, _own(caller, await views.get(tx, id, caller.project_id)).id)
+    allocation = await states.lock(tx, own(caller, await views.get(tx, id, caller.project_id)).id)
     await lifecycle.release(tx, allocation, "release_requested", "It was released on request.")
     return await views.get(tx, allocation.id, caller.project_id)
 
@@ -125,7 +125,7 @@ async def extend_allocation(
     tx: Transaction, caller: Caller, id: str, body: Extension | None = None
 ) -> Allocation:
     """With the rest of its group. A 409 gives the `latest_end` that it could have."""
-    allocation = _own(caller, await views.get(tx, id, caller.project_id))
+    allocation = own(caller, await views.get(tx, id, caller.project_id))
     await time_limits.extend(tx, allocation.id, allocation.group_id, body.seconds if body else None)
     return await views.get(tx, allocation.id, caller.project_id)
 
@@ -133,7 +133,7 @@ async def extend_allocation(
 @api.change("PATCH", "allocations/{id}", "allocation.update", access=Access.MEMBER)
 async def update_allocation(tx: Transaction, caller: Caller, id: str, body: PriorityChange) -> Allocation:
     """Change its place among the project's waiters. A group has that of its first member."""
-    allocation = await states.lock(tx, _own(caller, await views.get(tx, id, caller.project_id)).id)
+    allocation = await states.lock(tx, own(caller, await views.get(tx, id, caller.project_id)).id)
     states.change(tx, allocation, priority=body.priority)
     await queue.nudge(tx)
     return await views.shown(tx, allocation.id, caller.project_id)
@@ -160,7 +160,7 @@ async def get_allocation_group(db: Reader, caller: Caller, id: str) -> Allocatio
 @api.change("POST", "allocation-groups/{id}/release", "allocation_group.release", 202, access=Access.MEMBER)
 async def release_allocation_group(tx: Transaction, caller: Caller, id: str) -> AllocationGroup:
     group = await groups.get(tx, id, caller.project_id)
-    _own(caller, group.members[0])
+    own(caller, group.members[0])
     await groups.release(tx, group.id)
     return await groups.get(tx, group.id, caller.project_id)
 

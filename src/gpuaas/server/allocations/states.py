@@ -70,6 +70,9 @@ class Allocation:
     command: list[str] | None
     image: dict[str, Any] | None
     """The fields of a `wire.workloads.Image`."""
+    shape: str
+    machine: dict[str, Any] | None
+    """See `machines`."""
     sealed_env: bytes | None
     duration_seconds: int | None
     volumes: list[Use] | None
@@ -184,6 +187,16 @@ def change(tx: Transaction, before: Allocation, **changes: Any) -> Allocation:
     # The caller holds the row's lock. Should the row have moved on all the same, the null fails the transaction.
     tx.write(_UPDATE, after.id, before.version, *(getattr(after, name) for name in _CHANGING))
     return after
+
+
+def as_resized(allocation: Allocation, gpus: int, resources: Resources, now: datetime) -> Allocation:
+    """With what is left of its duration."""
+    seconds = allocation.duration_seconds
+    if seconds and allocation.started_at:
+        seconds = max(
+            1, seconds - round(((allocation.ended_at or now) - allocation.started_at).total_seconds())
+        )
+    return replace(allocation, gpus=gpus, duration_seconds=seconds, **resources._asdict())
 
 
 def announce(tx: Transaction, allocation: Allocation, event_type: str) -> None:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from gpuaas.server.allocations import outlook
 from gpuaas.server.allocations.outlook import Outlook
-from gpuaas.server.allocations.states import FINAL, Status, topic
+from gpuaas.server.allocations.states import FINAL, UNFINISHED, Status, topic
 from gpuaas.server.billing import meters
 from gpuaas.server.fleet.skus import open_to
 from gpuaas.server.kit import filters
@@ -26,7 +26,9 @@ _ALLOCATIONS = """
     SELECT a.id, a.name, a.status, a.project_id, a.principal_id, a.sku, a.gpus, a.cpu_millis, a.memory_mib,
         a.command, a.duration_seconds, a.node_id, a.hourly_rate_micros, a.created_at, a.started_at, a.ends_at,
         a.ended_at, a.reason_code, a.reason, a.volumes, a.site_user, a.labels,
-        t.gpu_ids, t.exit_code, t.fake_gpus, a.image, t.image_digest, t.pulled_bytes, a.degraded,
+        t.gpu_ids, t.exit_code, t.fake_gpus, a.image, t.image_digest, t.pulled_bytes,
+        coalesce(t.gpu_fault, a.degraded) AS degraded, a.shape, a.machine ->> 'vm_image' AS vm_image, t.phase,
+        nullif(a.disk_mib, 0) AS disk_mib,
         t.home_kept_until, a.priority, a.preemptible, a.requeue, a.occurrence_id, a.group_id, a.rank, a.idle_ends_at,
         (SELECT name FROM nodes WHERE id = a.node_id) AS node_name,
         (SELECT name FROM projects WHERE id = a.project_id) AS project_name,
@@ -41,6 +43,7 @@ _ALLOCATIONS = """
 
 _AS_STORED = (
     *(
+        *("shape", "vm_image", "disk_mib"),
         "priority",
         "preemptible",
         "requeue",
@@ -159,6 +162,16 @@ async def list_allocations(
     return replace(page, items=await explained(db, page.items))
 
 
+async def about_to_use_snapshot(db: Reader, project_id: str, snapshot_id: str) -> str | None:
+    name: str | None = await db.value(
+        f"""SELECT name FROM allocations WHERE project_id = $1 AND {UNFINISHED} AND $2 = CASE
+                WHEN status IN ('requested', 'provisioning') THEN machine ->> 'snapshot_id'
+                ELSE machine -> 'resizing' ->> 'snapshot_id' END LIMIT 1""",
+        *(project_id, snapshot_id),
+    )
+    return name
+
+
 async def availability(db: Reader, paging: PageRequest, org_id: str | None) -> Page[Availability]:
     rows = await db.rows(
         f"""SELECT k.name AS sku, count(DISTINCT n.id) AS nodes, count(s.id) AS total_gpus,
@@ -171,6 +184,7 @@ async def availability(db: Reader, paging: PageRequest, org_id: str | None) -> P
                LEFT JOIN slot_states s
                ON s.node_id = n.id AND s.kind = k.slot_kind AND s.status <> 'missing' AND k.gpu_counts <> '{{0}}'
                    AND k.slot_profile IN ('', s.profile)
+                   AND CASE k.shape WHEN 'gpu_slice' THEN s.for_slices ELSE NOT s.vfio_only END
            WHERE k.enabled AND {open_to("k", "$3")} AND k.name > $1 GROUP BY k.name ORDER BY k.name LIMIT $2""",
         *(paging.after(), paging.limit, org_id),
     )
@@ -194,6 +208,7 @@ def _present(db: Reader, row: Row) -> Allocation:
         image_digest=row["image_digest"],
         entrypoint=bool(row["image"] and row["image"]["entrypoint"]),
         pulled_bytes=row["pulled_bytes"] if row["status"] == Status.PROVISIONING else None,
+        phase=row["phase"] if row["status"] == Status.PROVISIONING else None,
         degraded=row["degraded"] if row["status"] == Status.ACTIVE else None,
         duration=row["duration_seconds"],
         volumes={use["path"]: use["name"] for use in row["volumes"] or ()},

@@ -7,7 +7,7 @@ import msgspec
 import structlog
 from websockets.asyncio.server import ServerConnection
 
-from gpuaas.server.fleet import enrolment, inventory, liveness, node_tasks
+from gpuaas.server.fleet import enrolment, inventory, liveness, node_tasks, nodes, readings
 from gpuaas.server.fleet.authority import Peer
 from gpuaas.server.fleet.hooks import FleetHooks, Report
 from gpuaas.server.kit.correlation import correlated
@@ -100,6 +100,8 @@ class Control:
             case Heartbeat():
                 if seen_at := await liveness.last_seen(db, node_id, self._epoch, message.generation):
                     await self._hooks.full_report(db, node_id, message, seen_at)
+                    if message.readings:
+                        await readings.record(db, node_id, message.readings)
                     skew = liveness.clock_skew_seconds(message, arrived_at)
                     await liveness.heard(db, node_id, self._epoch, message.generation, skew)
             case Hardware():
@@ -117,7 +119,10 @@ class Control:
                 )
             case TaskDone():
                 async with db.transaction() as tx:
-                    node_tasks.done(tx, node_id, message.task_id)
+                    await nodes.lock(tx, node_id)
+                    task = await node_tasks.done(tx, node_id, message.task_id)
+                    if task and (take := self._hooks.chore_done.get(task["type"])):
+                        await take(tx, node_id, task["subject_id"], message)
             case TaskRefused():
                 log.warning("task refused", node_id=node_id, task_id=message.task_id, cause=message.cause)
 

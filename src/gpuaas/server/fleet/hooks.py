@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gpuaas.server.kit.db import Database, Transaction
-from gpuaas.wire.protocol import Ended, Heartbeat, Output, Pulling, Recorded, Started
+from gpuaas.wire.protocol import Ended, Heartbeat, Output, Pulling, Recorded, Started, TaskDone
 
 
 class Report(NamedTuple):
@@ -22,6 +22,9 @@ class FleetHooks:
     """Refuses while the node is in use, unless forced. Called before the node's row is locked."""
     gpu_seen: Callable[[Transaction, str, str, list[str] | None], Awaitable[None]]
     """Takes the node's id, the GPU's, and what is wrong with it, or None."""
+    gpu_quarantined: Callable[[Transaction, str, str, list[str]], Awaitable[None]]
+    chore_done: Mapping[str, Callable[[Transaction, str, str, TaskDone], Awaitable[object]]]
+    """By the type of task. Each takes the node's id and the subject's, and runs under the node's row lock."""
     workloads: Callable[[Database, str, Mapping[str, Report]], Awaitable[None]]
     """Takes the latest report of each workload, by its id."""
     pulling: Callable[[Database, str, Pulling], Awaitable[None]]

@@ -8,7 +8,7 @@ from datetime import timedelta
 import msgspec
 
 from gpuaas.server.fleet.authority import Authority
-from gpuaas.server.kit.db import Reader, Transaction
+from gpuaas.server.kit.db import Reader, Row, Transaction
 from gpuaas.wire.protocol import SignedTask
 from gpuaas.wire.tasks import Envelope, OpenStream, Task
 
@@ -47,9 +47,10 @@ def settle(tx: Transaction, node_id: str, subject_id: str, kind: type[Task] | No
     )
 
 
-def done(tx: Transaction, node_id: str, task_id: int) -> None:
+async def done(tx: Transaction, node_id: str, task_id: int) -> Row | None:
     """A task that replaced this one has another id, and stays."""
-    tx.write("DELETE FROM node_tasks WHERE node_id = $1 AND id = $2", node_id, task_id)
+    sql = "DELETE FROM node_tasks WHERE node_id = $1 AND id = $2 RETURNING type, subject_id"
+    return await tx.row(sql, node_id, task_id)
 
 
 async def park(tx: Transaction, node_id: str, stream_id: str, address: str) -> bool:

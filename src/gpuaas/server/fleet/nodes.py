@@ -30,9 +30,9 @@ _NEXT = {
 async def add(tx: Transaction, node: NewNode, *, simulated: bool = False) -> str:
     await tenancy.require_orgs(tx, node.org_ids)
     node_id: str | None = await tx.value(
-        """INSERT INTO nodes (id, name, region, labels, simulated, phase, created_at, org_ids)
-           VALUES ($1, $2, $3, $4, $5, 'enrolling', $6, $7) ON CONFLICT DO NOTHING RETURNING id""",
-        *(new_id(), node.name, node.region, node.labels, simulated, tx.now(), node.org_ids),
+        """INSERT INTO nodes (id, name, region, labels, simulated, phase, created_at, org_ids, burn_in)
+           VALUES ($1, $2, $3, $4, $5, 'enrolling', $6, $7, $8) ON CONFLICT DO NOTHING RETURNING id""",
+        *(new_id(), node.name, node.region, node.labels, simulated, tx.now(), node.org_ids, node.burn_in),
     )
     if not node_id:
         raise Conflict(
@@ -53,12 +53,12 @@ async def find_id(db: Reader, reference: str) -> str:
     return node_id
 
 
-async def _lock(tx: Transaction, node_id: str) -> Phase:
+async def lock(tx: Transaction, node_id: str) -> Phase:
     return Phase(await tx.value("SELECT phase FROM nodes WHERE id = $1 FOR NO KEY UPDATE", node_id))
 
 
 async def transition(tx: Transaction, node_id: str, to: Phase) -> None:
-    phase = await _lock(tx, node_id)
+    phase = await lock(tx, node_id)
     if to not in _NEXT[phase]:
         raise Conflict("invalid_transition", f"The node is {phase}, so it cannot become {to}.", status=phase)
     await tx.execute("UPDATE nodes SET phase = $2 WHERE id = $1", node_id, to)
@@ -67,8 +67,8 @@ async def transition(tx: Transaction, node_id: str, to: Phase) -> None:
 
 
 async def resume(tx: Transaction, node_id: str) -> None:
-    if await _lock(tx, node_id) is Phase.ENROLLING:
-        raise Conflict("invalid_transition", "The node has not joined yet. Run `gpuaas agent join` on it.")
+    if await lock(tx, node_id) is Phase.ENROLLING:
+        raise Conflict("invalid_transition", "The node has yet to join, or to end its burn-in.")
     await transition(tx, node_id, Phase.ACTIVE)
 
 

@@ -1,3 +1,7 @@
+import asyncio
+import hashlib
+import shlex
+
 from fastapi import Request
 
 from gpuaas.server.fleet import enrolment, node_tasks, nodes, skus, views
@@ -6,10 +10,12 @@ from gpuaas.server.kit.db import Reader, Transaction
 from gpuaas.server.kit.filters import Search
 from gpuaas.server.kit.paging import Paging
 from gpuaas.server.kit.routing import Routes
+from gpuaas.wire import build
 from gpuaas.wire.requests import NewNode, NewSku, NodeChange, SkuChange
 from gpuaas.wire.resources import Node, NodeDetail, NodeInvitation, Page, Sku
 from gpuaas.wire.tasks import Probe
 
+_AGENT_HOME = "/opt/gpuaas"
 api = Routes("catalog", Access.VIEWER)
 admin = Routes("fleet", Access.ADMIN)
 
@@ -80,8 +86,30 @@ async def invite_node(tx: Transaction, request: Request, id: str) -> NodeInvitat
     on_any = settings.agent_host in ("0.0.0.0", "::", "127.0.0.1")
     host = (on_any and request.url.hostname) or settings.agent_host
     address = settings.agent_address or f"{f'[{host}]' if ':' in host else host}:{settings.agent_port}"
+    # pip checks the sum, so the package may come over plain HTTP.
+    checksum = hashlib.sha256(await asyncio.to_thread(build.wheel)).hexdigest()
+    base = str(request.base_url).rstrip("/")
+    package = f"{base}/agent/{build.wheel_name()}#sha256={checksum}"
+    steps = (
+        ["python3", "-m", "venv", _AGENT_HOME],
+        [f"{_AGENT_HOME}/bin/pip", "install", "-q", package],
+        [
+            f"{_AGENT_HOME}/bin/gpuaas",
+            "agent",
+            "join",
+            "--server",
+            address,
+            "--token",
+            str(token),
+            "--install",
+        ],
+    )
     return NodeInvitation(
-        **vars(node), join_token=str(token), join_token_expires_at=expires_at, agent_address=address
+        **vars(node),
+        join_token=str(token),
+        join_token_expires_at=expires_at,
+        agent_address=address,
+        install_command=" && ".join(map(shlex.join, steps)),
     )
 
 

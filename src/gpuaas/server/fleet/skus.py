@@ -8,6 +8,9 @@ from gpuaas.server.kit.paging import PageRequest
 from gpuaas.wire.money import from_micros, to_micros
 from gpuaas.wire.requests import NewSku, SkuChange
 from gpuaas.wire.resources import Page, Sku
+from gpuaas.wire.workloads import BARE_METAL, CONTAINER, SLICE
+
+_SLICE_DISK_MIB, _SMALLEST_GUEST_MIB = 32768, 256
 
 
 def open_to(table: str, org_id: str) -> str:
@@ -30,14 +33,15 @@ _SKUS = f"""
 async def create(tx: Transaction, sku: NewSku, *, simulated: bool = False) -> None:
     await tenancy.require_orgs(tx, sku.org_ids)
     _require_one_part(sku.slot_kind, sku.gpu_counts)
+    _require_fit(sku.shape, sku.slot_kind, sku)
     if not await tx.value(
         """INSERT INTO skus (name, description, shape, node_labels, gpu_counts, cpu_millis, memory_mib,
-                             hourly_price_micros, simulated, org_ids, slot_kind, slot_profile)
-           VALUES (lower($1), $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+                             hourly_price_micros, simulated, org_ids, slot_kind, slot_profile, disk_mib)
+           VALUES (lower($1), $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
            ON CONFLICT DO NOTHING RETURNING true""",
         *(sku.name, sku.description, sku.shape, sku.node_labels, _sizes(sku.gpu_counts), sku.cpu_millis),
         *(sku.memory_mib, to_micros(sku.hourly_price), simulated, sku.org_ids),
-        *(sku.slot_kind, sku.slot_profile),
+        *(sku.slot_kind, sku.slot_profile, (sku.disk_mib or _SLICE_DISK_MIB) * (sku.shape == SLICE)),
     ):
         raise Conflict(
             "sku_already_exists", f"There is a SKU '{sku.name}'. Update it, or choose another name."
@@ -47,20 +51,19 @@ async def create(tx: Transaction, sku: NewSku, *, simulated: bool = False) -> No
 async def change(tx: Transaction, name: str, change: SkuChange) -> None:
     """Allocations that exist keep the price and the size that they were accepted with."""
     await tenancy.require_orgs(tx, change.org_ids)
-    if change.gpu_counts and (
-        kind := await tx.value("SELECT slot_kind FROM skus WHERE name = lower($1)", name)
-    ):
-        _require_one_part(kind, change.gpu_counts)
+    if sku := await tx.row("SELECT slot_kind, shape FROM skus WHERE name = lower($1)", name):
+        _require_one_part(sku["slot_kind"], change.gpu_counts or [1])
+        _require_fit(sku["shape"], sku["slot_kind"], change)
     await tx.execute(
         """UPDATE skus SET description = coalesce($2, description), node_labels = coalesce($3, node_labels),
                gpu_counts = coalesce($4, gpu_counts), cpu_millis = coalesce($5, cpu_millis),
                memory_mib = coalesce($6, memory_mib), hourly_price_micros = coalesce($7, hourly_price_micros),
-               enabled = coalesce($8, enabled), org_ids = coalesce($9, org_ids)
+               enabled = coalesce($8, enabled), org_ids = coalesce($9, org_ids), disk_mib = coalesce($10, disk_mib)
            WHERE name = lower($1)""",
         *(name, change.description, change.node_labels, change.gpu_counts and _sizes(change.gpu_counts)),
         *(change.cpu_millis, change.memory_mib),
         None if change.hourly_price is None else to_micros(change.hourly_price),
-        *(change.enabled, change.org_ids),
+        *(change.enabled, change.org_ids, change.disk_mib),
     )
     await tx.process[FleetHooks].capacity_changed(tx)
 
@@ -69,6 +72,20 @@ def _require_one_part(slot_kind: str, gpu_counts: list[int]) -> None:
     """CUDA gives a process one MIG instance, and two time-shares could be of the same GPU."""
     if slot_kind != "whole" and set(gpu_counts) != {1}:
         raise Invalid("gpu_counts: MIG instances and time-shares are sold one to an allocation. Give [1].")
+
+
+def _require_fit(shape: str, slot_kind: str, sku: NewSku | SkuChange) -> None:
+    counts = set(sku.gpu_counts or [1])
+    if shape != CONTAINER and slot_kind != "whole":
+        raise Invalid(f"slot_kind: {shape} takes whole GPUs.")
+    if shape == SLICE and counts - {1, 2, 4, 8}:
+        raise Invalid("gpu_counts: a slice has 1, 2, 4 or 8 GPUs.")
+    if shape == SLICE and (sku.memory_mib or _SMALLEST_GUEST_MIB) < _SMALLEST_GUEST_MIB:
+        raise Invalid(f"memory_mib: a slice needs at least {_SMALLEST_GUEST_MIB}.")
+    if shape == BARE_METAL and 0 in counts:
+        raise Invalid("gpu_counts: give the number of GPUs that its machines have. They need at least one.")
+    if shape != SLICE and sku.disk_mib:
+        raise Invalid("disk_mib: only a slice has a disk of its own. Leave it out.")
 
 
 def _sizes(gpu_counts: list[int]) -> list[int]:
@@ -109,6 +126,7 @@ def _present(db: Reader, row: Row, org_id: str | None) -> Sku:
         gpu_counts=row["gpu_counts"],
         cpu_millis=row["cpu_millis"],
         memory_mib=row["memory_mib"],
+        disk_mib=row["disk_mib"] or None,
         hourly_price=from_micros(row["price_micros"]),
         currency=db.process.settings.currency,
         node_labels=row["node_labels"],

@@ -32,7 +32,9 @@ _TYPES = {
     "statement.ready": "A statement of an org that you manage is ready",
     "node.cleanup_failed": "For staff: a node could not clean up, so its GPUs are blocked",
     "node.gpu_not_ready": "A workload did not see its GPUs at its start",
+    "node.gpu_quarantined": "For staff: a GPU was quarantined, or failed its check",
     "node.gpu_missing": "For staff: a node no longer reports a GPU",
+    "node.update_failed": "For staff: an update of agents was rolled back",
     "node.offline": "For staff: a node has been offline for two minutes",
     "webhook.failing": "A webhook of a project that you manage has dead letters",
 }

@@ -21,6 +21,8 @@ _UNASKED_ENDS = {
     "queue_timeout",
     "insufficient_balance",
     "idle",
+    "guest_stopped",
+    "resize_failed",
     "cut_short",
     "quota_exceeded",
 }
@@ -85,6 +87,10 @@ async def _words_for(db: Reader, event: Event, waited: set[str]) -> Words | None
             why = await db.value("SELECT degraded FROM allocations WHERE id = $1", event.subject)
             text = f"A check from inside failed{f': {why}' if why else ''}. It runs on. Release it and start another."
             return await _to_owner(db, event, "allocation.degraded", "cannot use its GPUs", text)
+        case "provisioning.gpu_failed":
+            sql = "SELECT gpu_fault FROM attempts WHERE allocation_id = $1 AND gpu_fault IS NOT NULL ORDER BY id DESC"
+            text = f"{await db.value(sql, event.subject)}. It runs on, and is credited when you release it."
+            return await _to_owner(db, event, "allocation.degraded", "has a failed GPU", text)
         case "provisioning.idle":
             return await _to_owner(db, event, "allocation.ending", "is idle", data["message"])
         case "provisioning.ending_soon" if await db.value(
@@ -106,6 +112,17 @@ async def _words_for(db: Reader, event: Event, waited: set[str]) -> Words | None
         case "nodes.gpu_missing":
             text = f"It no longer reports {data['gpu_id']}, which is not sold until it is back."
             return await _to_staff(db, event.subject, "node.gpu_missing", "has lost a GPU", text)
+        case "nodes.gpu_quarantined":
+            text = f"{data['gpu_id']} is off sale until it passes a check. {' '.join(data['reasons'])}"
+            return await _to_staff(db, event.subject, "node.gpu_quarantined", "has a GPU in quarantine", text)
+        case "nodes.gpu_check_failed":
+            text = f"{data['gpu_id']} stays off sale. {data['error']}"
+            return await _to_staff(
+                db, event.subject, "node.gpu_quarantined", "has a GPU that failed its check", text
+            )
+        case "rollouts.rolled_back":
+            title = f"The update of agents to {data['version']} was rolled back"
+            return Words("node.update_failed", title, data["reason"], await _staff(db))
         case "nodes.gpu_not_ready":
             text = f"A workload on {', '.join(data['gpu_ids'])} did not start. {data['reason']} They stay on sale."
             return await _to_staff(db, event.subject, "node.gpu_not_ready", "failed a GPU check", text)
@@ -155,11 +172,13 @@ async def _of_booking(db: Reader, event: Event) -> Words:
 
 async def _to_staff(db: Reader, node_id: str, kind: str, happened: str, text: str) -> Words:
     name = await db.value("SELECT name FROM nodes WHERE id = $1", node_id)
-    staff = await db.rows(
-        "SELECT id FROM users JOIN principals USING (id) WHERE role IN ('admin', 'ops') AND disabled_at IS NULL"
-    )
     text += f" See `gpuaas admin nodes show {name}`."
-    return Words(kind, f"The node {name} {happened}", text, [user["id"] for user in staff])
+    return Words(kind, f"The node {name} {happened}", text, await _staff(db))
+
+
+async def _staff(db: Reader) -> list[str]:
+    sql = "SELECT id FROM users JOIN principals USING (id) WHERE role IN ('admin', 'ops') AND disabled_at IS NULL"
+    return [user["id"] for user in await db.rows(sql)]
 
 
 async def notify_of_offline_nodes(db: Database) -> None:

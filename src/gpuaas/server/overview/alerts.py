@@ -6,6 +6,7 @@ from typing import Literal
 
 from gpuaas.server.fleet.liveness import TOLERATED_SKEW_SECONDS
 from gpuaas.server.kit.db import Reader
+from gpuaas.wire import build
 from gpuaas.wire.overview import Alert
 
 _MOST, _MOST_OF_A_KIND = 50, 10
@@ -26,7 +27,7 @@ class _Rule:
     severity: Literal["warning", "critical"]
     resource_type: str
     sql: str
-    """Gives the resource's id, and the message's `name` and `detail`. `$1` is now."""
+    """Gives the resource's id, and the message's `name` and `detail`. `$1` is now, and `$2` our version."""
     message: str
 
 
@@ -88,14 +89,14 @@ _RULES = (
         "critical",
         "node",
         _on_nodes("slot_status", "x.status = 'quarantined'", "slot"),
-        "{name} has {detail} in quarantine. Read the health reasons, reset or replace the GPU, and probe the node.",
+        "{name} has {detail} in quarantine. Read its GPUs' faults, and what each waits for.",
     ),
     _Rule(
         "slots_blocked",
         "warning",
         "node",
         _on_nodes("slot_status", "x.status = 'cleanup_blocked'", "slot"),
-        "{name} has {detail} that it has not proved clean. Read its agent's log, and reboot it if a process is stuck.",
+        "{name} has {detail} that it has not proved clean. Read its agent's log, mend the cause, and unblock it.",
     ),
     _Rule(
         "slots_missing",
@@ -160,6 +161,13 @@ _RULES = (
         "{name} has had {detail} waiting for over an hour. Read the reasons in the queue, and free or add capacity.",
     ),
     _Rule(
+        "version_drift",
+        "warning",
+        "node",
+        _nodes("agent_version <> $2 AND NOT simulated", "agent_version"),
+        "The agent on {name} is at {detail}, which is not this server's version. Start a rollout.",
+    ),
+    _Rule(
         "clock_skew",
         "warning",
         "node",
@@ -183,7 +191,7 @@ _WORST = f"""
 
 async def worst(db: Reader, now: datetime) -> tuple[list[Alert], int]:
     """And how many more there are."""
-    rows = await db.rows(_WORST, now)
+    rows = await db.rows(_WORST, now, build.version())
     alerts = [
         Alert(
             kind=(rule := _RULES[row["rule"]]).kind,

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar
 
+from gpuaas.wire import xids
 from gpuaas.wire.money import to_micros
 from gpuaas.wire.requests import MAX_DURATION_SECONDS
 
@@ -64,6 +65,11 @@ _PREFIXES: Kind[list[str]] = Kind(
         isinstance(v, str) and all(re.fullmatch(r"\*|[a-z0-9][a-z0-9._:/-]*", each) for each in _listed(v))
     ),
     lambda v: [each.rstrip("/") for each in _listed(v)],
+)
+_XID_CHANGES: Kind[dict[int, xids.Action]] = Kind(
+    f'codes with actions, as in "13=reset_gpu 119=ignore". The actions are {", ".join(xids.Action)}',
+    lambda v: isinstance(v, str) and xids.parse_changes(v) is not None,
+    lambda v: xids.parse_changes(v) or {},
 )
 
 BILLING_WINDOW = Key(
@@ -127,6 +133,29 @@ START_TIMEOUT = Key(
 )
 PULL_TIMEOUT = Key("image.pull_timeout_seconds", _whole(10, 86400), 3600, "The longest that a pull may take")
 ALLOWED_IMAGES = Key("image.allowed", _PREFIXES, "*", "Where images may come from")
+BOOT_TIMEOUT = Key("slice.boot_timeout_seconds", _whole(10, 3600), 300, "How long a guest has to come up")
+MAX_SNAPSHOTS = Key(
+    "slice.max_snapshots_per_project",
+    _whole(0, 100_000),
+    10,
+    "Snapshots that a project keeps",
+    stricter="lower",
+)
+ISOLATION = Key("allocation.isolation_model", _ISOLATION, "user-revoke", "How a whole machine is cleaned")
+XID_ACTIONS = Key("health.xid_actions", _XID_CHANGES, "", "Changes to the table of Xids", global_only=True)
+BURN_IN = Key(
+    "health.burn_in_seconds", _whole(0, 86400), 300, "How long a new GPU is loaded", global_only=True
+)
+CHECK_LOAD = Key(
+    "health.check_seconds",
+    _whole(1, 86400),
+    60,
+    "How long a GPU is loaded before it returns",
+    global_only=True,
+)
+READINGS_RETENTION = Key(
+    "health.retention_days", _whole(1, 3660), 90, "How long GPUs' readings are kept", global_only=True
+)
 RELEASE_TIMEOUT = Key(
     "allocation.release_timeout_seconds", _whole(30, 86400), 600, "How long a node has to prove a clean-up"
 )
@@ -302,10 +331,4 @@ PUBLIC_PORTS = Key(
     "proxy.public_ports", _SWITCH, True, "Whether a port can be shared with anyone", stricter="lower"
 )
 
-_RESERVED: list[Key[Any]] = [
-    Key("allocation.isolation_model", _ISOLATION, "user-revoke", "How bare metal is cleaned"),
-]
-"""Names of the public interface whose values are checked and stored, but that no feature reads yet."""
-
-_ALL: list[Key[Any]] = [value for value in dict(globals()).values() if isinstance(value, Key)]
-KEYS = {key.name: key for key in (*_ALL, *(replace(key, enforced=False) for key in _RESERVED))}
+KEYS: dict[str, Key[Any]] = {each.name: each for each in dict(globals()).values() if isinstance(each, Key)}

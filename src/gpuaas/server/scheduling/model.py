@@ -13,6 +13,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from gpuaas.wire.workloads import CONTAINER, SLICE
+
 FOREVER = math.inf
 _MEMO_LIMIT = 512
 
@@ -34,6 +36,8 @@ class Slot(NamedTuple):
     memory_mib: int | None = None
     numa_node: int | None = None
     links: Mapping[str, str] = {}
+    for_slices: bool = False
+    vfio_only: bool = False
 
 
 class Market(NamedTuple):
@@ -52,6 +56,7 @@ class Market(NamedTuple):
     images: bool = False
     avoid: tuple[str, ...] = ()
     """GPUs that it was tried on. Each is a node's id, a space and the GPU's."""
+    shape: str = CONTAINER
 
 
 class Purpose(Enum):
@@ -107,6 +112,7 @@ class Machine:
     bookings_only: bool = False
     group_address: str | None = None
     runs_images: bool = False
+    shapes: Sequence[str] = (CONTAINER,)
     stamp: int = 0
     _memo: dict[object, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
@@ -133,6 +139,7 @@ class Machine:
         """Its sound slots for that market, or None if it does not serve it."""
         if (
             self.simulated != market.simulated
+            or market.shape not in self.shapes
             or self.status in ("enrolling", "retired")
             or market.region not in ("", self.region)
             or market.node_id not in ("", self.id)
@@ -145,6 +152,7 @@ class Machine:
             for index, slot in enumerate(self.slots)
             if slot.sound
             and slot.kind == market.slot_kind
+            and (slot.for_slices if market.shape == SLICE else not slot.vfio_only)
             and market.slot_profile in ("", slot.profile)
             and (slot.memory_mib or 0) >= market.gpu_memory_mib
             and not (market.avoid and f"{self.id} {slot.gpu_id}" in market.avoid)

@@ -17,7 +17,7 @@ from gpuaas.wire.requests import Wanted
 Placement = Mapping[str, Any]
 """What narrows a SKU, as it is stored: any of `region`, `node_labels`, `gpu_memory_mib`, `node_id`,
 `images` and `avoid`."""
-_SELLS = "jsonb_build_array(slot_kind, slot_profile, simulated, node_labels)"
+_SELLS = "jsonb_build_array(slot_kind, slot_profile, simulated, node_labels, shape)"
 _OFFERS = f"""SELECT *, discounted(hourly_price_micros, $2) AS price_micros, {_SELLS} AS sells
               FROM skus k WHERE enabled AND {skus.open_to("k", "$2")}"""
 
@@ -41,6 +41,10 @@ class Offer:
     list_rate_micros: int
 
     @property
+    def shape(self) -> str:
+        return str(self.sells[-1])
+
+    @property
     def units(self) -> int:
         return max(self.gpus, 1) * self.nodes
 
@@ -60,7 +64,7 @@ def market_of(row: Row | Mapping[str, Any], calendar: Snapshot) -> Market:
 def _market(
     sku: str, sells: list[Any], placement: Placement | None, org_id: str, calendar: Snapshot
 ) -> Market:
-    (kind, profile, simulated, labels), wanted = sells, placement or {}
+    (kind, profile, simulated, labels, shape), wanted = sells, placement or {}
     return Market(
         *(sku, kind, profile, simulated),
         labels=frozenset([*labels.items(), *wanted.get("node_labels", {}).items()]),
@@ -70,6 +74,7 @@ def _market(
         gpu_memory_mib=wanted.get("gpu_memory_mib", 0),
         images=wanted.get("images", False),
         avoid=tuple(wanted.get("avoid", ())),
+        shape=shape,
     )
 
 
@@ -102,7 +107,7 @@ def need_for(
 async def choose(db: Reader, wanted: Wanted, org_id: str, nodes: int | None = 1) -> Offer:
     """Without a name, the cheapest SKU that some node could supply. Without `nodes`, whole ones if one is too few.
 
-    A simulated SKU or a time-share must be named. A MIG instance is chosen only for a need of memory.
+    A simulated SKU, a time-share or a whole machine must be named. A MIG instance is chosen only for a need of memory.
     """
     if wanted.sku is not None:
         rows = await db.rows(f"{_OFFERS} AND name = lower($1)", wanted.sku, org_id)
@@ -111,10 +116,16 @@ async def choose(db: Reader, wanted: Wanted, org_id: str, nodes: int | None = 1)
     else:
         kinds = ["whole", "mig"] if wanted.gpu_memory_mib else ["whole"]
         rows = await db.rows(
-            f"{_OFFERS} AND NOT simulated AND slot_kind = ANY($1) ORDER BY name", kinds, org_id
+            f"{_OFFERS} AND NOT simulated AND slot_kind = ANY($1) AND shape = $3 ORDER BY name",
+            kinds,
+            org_id,
+            wanted.likely_shape(),
         )
         if not rows:
-            raise Conflict("sku_unavailable", "Nothing is for sale yet. An admin can add a SKU.", reasons={})
+            message = (
+                f"No SKU sells the shape {wanted.likely_shape()}. Name another, or ask an admin to add one."
+            )
+            raise Conflict("sku_unavailable", message, reasons={})
     if nodes and wanted.gpus and wanted.gpus % nodes:
         raise Invalid(f"gpus: is for all nodes together, and {wanted.gpus} does not divide among {nodes}.")
     offers = [offer for row in rows if (offer := _offer(row, wanted, nodes))]

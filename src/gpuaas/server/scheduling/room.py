@@ -18,6 +18,7 @@ from gpuaas.server.scheduling.model import (
     Reason,
     Resources,
 )
+from gpuaas.wire.workloads import BARE_METAL
 
 NEVER = {
     Reason.TOO_SMALL,
@@ -59,6 +60,8 @@ def suited(need: Need, machine: Machine) -> int | Reason | None:
 
 def _judge(need: Need, machine: Machine) -> int | Reason | None:
     if (sold := machine.sold_in(need.market)) is None:
+        return None
+    if need.market.shape == BARE_METAL and sold.bit_count() > need.gpus:
         return None
     if sold.bit_count() < need.gpus or lacking(machine.capacity, need.resources, ()):
         return Reason.TOO_SMALL

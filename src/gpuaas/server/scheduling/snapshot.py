@@ -15,10 +15,11 @@ _CHANGED = """
     SELECT n.id, (n.stamp # coalesce(k.stamp, 0))::text AS stamps,
         CASE WHEN n.stamp NOT IN (SELECT unnest((SELECT string_to_array($2, ' ')::bigint[]))) THEN jsonb_build_array(
             n.stamp, n.status, n.region, n.labels, n.org_ids, n.simulated, n.fake_gpus, n.max_duration_seconds,
-            n.bookings_only, n.group_address, n.no_images IS NULL, n.cpu_millis, n.memory_mib, n.disk_mib,
+            n.bookings_only, n.group_address, n.no_images IS NULL, n.shapes, n.cpu_millis, n.memory_mib, n.disk_mib,
             (SELECT jsonb_agg(jsonb_build_array(
                  s.id, s.unit_id, s.gpu_id, s.status IN ('available', 'in_use', 'cleanup_blocked'), s.kind, s.profile,
-                 s.memory_mib, s.numa_node, (SELECT links FROM devices WHERE node_id = n.id AND gpu_id = s.gpu_id)
+                 s.memory_mib, s.numa_node, (SELECT links FROM devices WHERE node_id = n.id AND gpu_id = s.gpu_id),
+                 s.for_slices, s.vfio_only
              ) ORDER BY s.part, s.pci_address, s.gpu_id) FROM slot_states s WHERE s.node_id = n.id)) END AS machine,
         (SELECT jsonb_agg(jsonb_build_array(
              c.id, c.purpose, extract(epoch FROM lower(c.during)), extract(epoch FROM upper(c.during)),
@@ -89,7 +90,7 @@ def _node(row: Row, known: Snapshot) -> Node:
 
 def _machine(row: Row) -> Machine:
     stamp, status, region, labels, org_ids, simulated, fake_gpus, *rest, slots = row["machine"]
-    max_seconds, bookings_only, group_address, runs_images, *capacity = rest
+    max_seconds, bookings_only, group_address, runs_images, shapes, *capacity = rest
     return Machine(
         id=row["id"],
         capacity=Resources(*capacity),
@@ -104,5 +105,6 @@ def _machine(row: Row) -> Machine:
         bookings_only=bookings_only,
         group_address=group_address,
         runs_images=runs_images,
+        shapes=[shape for shape, obstacle in shapes.items() if obstacle is None],
         stamp=stamp,
     )

@@ -46,4 +46,6 @@ def never(need: Need, refusals: Refusals, *, narrowed: bool) -> str:
         return f"{sku} cannot supply {size(need)} ({why(refusals)}). Ask for less, or another SKU."
     if narrowed:
         return f"No node of {sku} has that region and those labels. `gpuaas nodes list` shows the nodes."
+    if need.market.shape != "container":
+        return f"No node runs {sku} at that size. `gpuaas admin nodes show` tells an admin why."
     return f"No node serves {sku}. Choose another SKU, or ask an admin to add a node."

@@ -26,10 +26,16 @@ class Allocation:
     image_digest: str | None = None
     """Of the image that ran."""
     entrypoint: bool = False
+    shape: str = "container"
+    vm_image: str | None = None
+    disk_mib: int | None = None
+    """These two are for a slice."""
+    phase: str | None = None
+    """While a slice starts: `checks`, `vfio_bind`, `image`, `cloud_init`, `disk`, `boot` or `readiness`."""
     pulled_bytes: int | None = None
     """While its node pulls the image: how much has come. That time is not charged."""
     degraded: str | None = None
-    """While it runs: why it cannot use its GPUs, as checked from inside."""
+    """While it runs: why it cannot use its GPUs, as checked from inside or by the node."""
     duration: int | None
     volumes: dict[str, str] = field(default_factory=dict)
     """Each path, with the name of the volume that is mounted there."""

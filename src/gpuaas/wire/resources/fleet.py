@@ -15,6 +15,8 @@ class Sku:
     gpu_counts: list[int]
     cpu_millis: int
     memory_mib: int
+    disk_mib: int | None = None
+    """A slice's root disk."""
     hourly_price: Decimal
     currency: str
     node_labels: dict[str, str]
@@ -63,6 +65,9 @@ class Slot:
     profile: str = ""
     mig_uuid: str | None = None
     isolated: bool = True
+    for_slices: bool = False
+    vfio_only: bool = False
+    """The node keeps it from the vendor's driver, so only a slice can use it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +81,13 @@ class NodeGpu:
     status: str
     """`ready`, `recutting`, `recut_failed`, `layout_lost` or `missing`."""
     error: str | None
+    standing: str = "in_service"
+    """Or `burning_in`, or `quarantined`."""
+    faults: list[str] = field(default_factory=list)
+    next_step: str | None = None
+    """`reset` or `check`, once it is idle; `checking`; `restart_host`; or `operator`."""
+    check_error: str | None = None
+    quarantined_at: datetime | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +115,7 @@ class Node:
     max_duration: int | None = None
     bookings_only: bool = False
     runs_images: bool = False
+    shapes: list[str] = field(default_factory=list)
     total_parts: int = 0
     """MIG instances and time-shares. A GPU that is cut counts in `total_gpus`, and never in `free_gpus`."""
     free_parts: int = 0
@@ -115,9 +128,13 @@ class NodeDetail(Node):
     provider: str
     no_images: str | None = None
     """Why it cannot run images, with the fix."""
+    no_shapes: dict[str, str] = field(default_factory=dict)
+    """Why it does not run each other shape."""
     org_ids: list[str]
     disk_mib: int
     agent_version: str | None
+    version_drift: bool = False
+    """Its agent is of another version than this server."""
     last_seen_at: datetime | None
     clock_skew_seconds: int | None = None
     warnings: list[str] = field(default_factory=list)
@@ -136,3 +153,5 @@ class NodeInvitation(NodeDetail):
     join_token: str
     join_token_expires_at: datetime
     agent_address: str
+    install_command: str = ""
+    """For root on a machine with Python alone: it installs the agent, joins, and starts a service."""

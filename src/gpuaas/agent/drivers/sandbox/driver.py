@@ -3,14 +3,14 @@ import contextlib
 import dataclasses
 import fcntl
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 import structlog
 
 from gpuaas.agent import readiness
-from gpuaas.agent.drivers.base import CleanupFailed, StartFailed, Workload
+from gpuaas.agent.drivers.base import CleanupFailed, Launch, StartFailed
 from gpuaas.agent.drivers.sandbox import (
     accounts,
     cell,
@@ -36,7 +36,7 @@ from gpuaas.agent.drivers.sandbox.workload import Sandbox
 from gpuaas.agent.store import Store
 from gpuaas.wire.hardware import Fence, Gpu
 from gpuaas.wire.problem import Problem
-from gpuaas.wire.workloads import GroupNetwork, Image, WorkloadSpec
+from gpuaas.wire.workloads import CONTAINER, GroupNetwork, Image, WorkloadSpec
 
 log = structlog.get_logger()
 
@@ -84,6 +84,8 @@ async def open_sandbox_driver(
 
 
 class SandboxDriver:
+    shapes: Mapping[str, str | None] = {CONTAINER: None}
+
     def __init__(self, host: Host, networks: Networks) -> None:
         self.group_address: str | None = None
         self.no_groups: str | None = None
@@ -93,21 +95,27 @@ class SandboxDriver:
         self.fences: Sequence[Fence] = ()
         self.resources = contextlib.AsyncExitStack()
         self._host = host
-        self._networks = networks
+        self.networks = networks
         self._pool = Pool(host, networks, size=0)
         self._workloads: dict[str, Sandbox] = {}
         self._starting: dict[str, asyncio.Task[Sandbox]] = {}
 
+    @property
+    def host(self) -> Host:
+        return self._host
+
     def volume_owner(self, project_id: str) -> int | None:
         return accounts.project_id(self._host.ids, project_id) if self._host.ids else None
 
-    async def recover(self) -> Sequence[Workload]:
+    async def recover(self) -> Sequence[Sandbox]:
         return list(self._workloads.values())
 
     async def pull(self, image: Image, progress: Callable[[int], None]) -> Image:
         return await self._with_images().puller.pull(image, progress)
 
-    async def start(self, spec: WorkloadSpec, gpus: Sequence[Gpu]) -> Workload:
+    async def start(
+        self, spec: WorkloadSpec, gpus: Sequence[Gpu], _launch: Launch | None = None, /
+    ) -> Sandbox:
         if spec.id in self._workloads:
             return self._workloads[spec.id]
         if spec.id not in self._starting:
@@ -126,7 +134,7 @@ class SandboxDriver:
     async def find_workloads(self) -> None:
         """Take over what the last agent left, and undo the cells in which no command ran."""
         found = await asyncio.gather(*map(self._recover, self._host.cells.iterdir()))
-        await self._networks.adopt(
+        await self.networks.adopt(
             {
                 sandbox.output.parent.name: (sandbox.init, sandbox.helper)
                 for sandbox in found
@@ -144,7 +152,7 @@ class SandboxDriver:
                 await self._try_network(dataclasses.replace(self._host, cgroups=unlimited))
             except StartFailed:
                 raise Problem(f"{failure.reason} {fences.advice()}") from None
-        self._pool = Pool(self._host, self._networks, size=CELLS_KEPT_READY)
+        self._pool = Pool(self._host, self.networks, size=CELLS_KEPT_READY)
         self._pool.refill()
 
     def try_groups(self, address: str | None) -> None:
@@ -184,7 +192,7 @@ class SandboxDriver:
         self._host, self.fences = host, fences.describe(host, no_network)
 
     async def _trial(self, host: Host) -> None:
-        self._pool = Pool(host, self._networks, size=0)
+        self._pool = Pool(host, self.networks, size=0)
         sandbox = await self._start(host, _TRIAL, ())
         outcome = await sandbox.wait()
         try:
@@ -203,7 +211,7 @@ class SandboxDriver:
         try:
             device_files = await devices.files(gpus) + (group.rdma_files() if spec.group else [])
             if fixed or spec.image:
-                chosen = await cell.prepare(host, self._networks, fixed, for_image=bool(spec.image))
+                chosen = await cell.prepare(host, self.networks, fixed, for_image=bool(spec.image))
             else:
                 chosen = await self._pool.take()
         except OSError as error:
@@ -212,8 +220,8 @@ class SandboxDriver:
         try:
             if spec.group:
                 assert chosen.supervisor
-                await self._networks.groups.join(chosen.folder.name, chosen.supervisor, spec.group)
-            self._networks.refresh()
+                await self.networks.groups.join(chosen.folder.name, chosen.supervisor, spec.group)
+            self.networks.refresh()
             if spec.image:
                 tools = await self._with_images().kit()
                 await starting.start(chosen, host, spec, gpus, device_files, binds, tools)
@@ -224,7 +232,7 @@ class SandboxDriver:
         except OSError as error:
             failure = _sandbox_failed(error)
         with _logging_leftovers(chosen.folder):
-            await cell.discard(chosen, self._networks)
+            await cell.discard(chosen, self.networks)
         raise failure
 
     async def _recover(self, folder: Path) -> Sandbox | None:
@@ -235,9 +243,9 @@ class SandboxDriver:
             if this_boot:
                 parent = facts.claim.supervisor
                 if facts.claim.in_group:
-                    self._networks.groups.adopt(folder.name, parent)
+                    self.networks.groups.adopt(folder.name, parent)
                 if not facts.claim.image_digest:
-                    facts = await _settled(folder, parent)
+                    facts = await settled(folder, parent)
                 elif facts.started_at is not None:
                     container.open_gate(folder)
             # A power cut may have lost the line that says so, and a second run is worse than none.
@@ -246,13 +254,13 @@ class SandboxDriver:
             if may_have_run and facts.failed is None and wanted:
                 return self._remember(folder, facts)
         with _logging_leftovers(folder):
-            await self._networks.groups.leave(folder.name)
+            await self.networks.groups.leave(folder.name)
             await cell.demolish(folder, parent)
         return None
 
     def _remember(self, folder: Path, facts: record.Record) -> Sandbox:
         kind = container.Container if facts.claim and facts.claim.image_digest else Sandbox
-        sandbox = kind(folder, facts, self._host, self._networks, self._forget)
+        sandbox = kind(folder, facts, self._host, self.networks, self._forget)
         self._workloads[sandbox.id] = sandbox
         return sandbox
 
@@ -273,7 +281,11 @@ async def _run_in(
     script = launch.script(spec, gpus, account)
     files.append(f"{chosen.folder}/environment", msgspec.json.encode(launch.variables(spec, gpus, account)))
     cell.open_gate(chosen, host, spec, script, device_files, binds)
-    facts = await _settled(chosen.folder, chosen.supervisor, _UNPACKING_SECONDS if spec.sent_folder else 0)
+    return await outcome_of_start(chosen, spec)
+
+
+async def outcome_of_start(chosen: cell.Cell, spec: WorkloadSpec) -> record.Record:
+    facts = await settled(chosen.folder, chosen.supervisor, _UNPACKING_SECONDS if spec.sent_folder else 0)
     if facts.failed is not None:
         raise launch.not_started((spec.command or ["sleep"])[0], facts.failed)
     if facts.started_at is not None:
@@ -283,7 +295,7 @@ async def _run_in(
     raise OSError(cell.complaint(chosen.folder))
 
 
-async def _settled(folder: Path, parent: Process | None, extra_seconds: int = 0) -> record.Record:
+async def settled(folder: Path, parent: Process | None, extra_seconds: int = 0) -> record.Record:
     """The record, once it is certain whether the command started."""
     try:
         async with asyncio.timeout(cell.STEP_TIMEOUT_SECONDS + extra_seconds):

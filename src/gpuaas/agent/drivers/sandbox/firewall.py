@@ -1,6 +1,7 @@
 """The nftables rules inside a sandbox's network namespace. In outline:
 
-    chain output { oif lo accept; not IPv4: goto refuse; RESOLVER port 53: accept
+    chain output, chain forward { goto filter }
+    chain filter { oif lo, or to a slice's guest: accept; not IPv4: goto refuse; RESOLVER port 53: accept
                    to its group, on that interface: accept; UDP to the groups' port, or BLOCKED: goto refuse }
     chain refuse { TCP: reject with tcp reset; drop }
 
@@ -23,6 +24,9 @@ SUBNET = IPv4Network("198.19.255.0/24")
 RESOLVER = SUBNET[3]
 SANDBOX_ADDRESS = SUBNET[100]
 
+GUEST_LINKS = ("vm0", "vm1")
+"""In a slice's namespace, these lead to its guest. What the guest sends is forwarded, through the same rules."""
+
 _ALWAYS_BLOCKED = (
     SUBNET,
     group.SUBNET,
@@ -39,7 +43,7 @@ _TABLE = attribute(1, "gpuaas")
 _SUBSYSTEM, _BATCH_BEGIN, _BATCH_END = 10, 16, 17
 _NEW_TABLE, _NEW_CHAIN, _NEW_RULE, _DELETE_RULES = 0, 3, 6, 8
 _FAMILY_INET, _FAMILY_IPV4 = 1, 2
-_HOOK_OUTPUT = 3
+_HOOKS = {"forward": 2, "output": 3}
 _META_INTERFACE, _META_INTERFACE_NAME, _META_FAMILY, _META_PROTOCOL = 5, 7, 15, 16
 _NETWORK_HEADER, _TRANSPORT_HEADER = 1, 2
 _EQUAL, _NOT_EQUAL, _AT_MOST, _AT_LEAST = 0, 1, 3, 5
@@ -55,24 +59,31 @@ def ruleset(own: Iterable[IPv4Network]) -> bytes:
     destination = _payload(_NETWORK_HEADER, offset=16, length=4)
     port = _payload(_TRANSPORT_HEADER, offset=2, length=2)
     accept, refuse = _verdict(_ACCEPT), _verdict(_GOTO, attribute(2, "refuse"))
-    on_group = _meta(_META_INTERFACE_NAME) + _compare(_EQUAL, group.INTERFACE.encode().ljust(16, b"\0"))
     udp = _meta(_META_PROTOCOL) + _compare(_EQUAL, bytes([socket.IPPROTO_UDP]))
-    hook = nested(4, attribute(1, _HOOK_OUTPUT), attribute(2, 0))
     boundary = struct.pack("!BBH", socket.AF_UNSPEC, 0, _SUBSYSTEM)
     steps = [
         netlink.message(_BATCH_BEGIN, 0, boundary),
         _command(_NEW_TABLE, netlink.CREATE),
         _command(_NEW_CHAIN, netlink.CREATE, attribute(3, "refuse")),
-        _command(_NEW_CHAIN, netlink.CREATE, attribute(3, "output"), hook, attribute(7, "filter")),
+        _command(_NEW_CHAIN, netlink.CREATE, attribute(3, "filter")),
+        *(_base_chain(name, hook) for name, hook in _HOOKS.items()),
         _command(_DELETE_RULES, 0),
-        _rule("output", _meta(_META_INTERFACE), _compare(_EQUAL, _LOOPBACK_INDEX), accept),
-        _rule("output", _meta(_META_FAMILY), _compare(_NOT_EQUAL, bytes([_FAMILY_IPV4])), refuse),
-        _rule("output", destination, _between(RESOLVER, RESOLVER), port, _compare(_EQUAL, b"\0\x35"), accept),
-        _rule("output", on_group, destination, _between(group.SUBNET[0], group.SUBNET[-1]), accept),
+        *(_rule(name, _verdict(_GOTO, attribute(2, "filter"))) for name in _HOOKS),
+        *(_rule("filter", _leaving_by(link), accept) for link in GUEST_LINKS),
+        _rule("filter", _meta(_META_INTERFACE), _compare(_EQUAL, _LOOPBACK_INDEX), accept),
+        _rule("filter", _meta(_META_FAMILY), _compare(_NOT_EQUAL, bytes([_FAMILY_IPV4])), refuse),
+        _rule("filter", destination, _between(RESOLVER, RESOLVER), port, _compare(_EQUAL, b"\0\x35"), accept),
+        _rule(
+            "filter",
+            _leaving_by(group.INTERFACE),
+            destination,
+            _between(group.SUBNET[0], group.SUBNET[-1]),
+            accept,
+        ),
         # The helper would send it from the node's address, and another node would take it for a member's.
-        _rule("output", udp, port, _compare(_EQUAL, struct.pack("!H", group.PORT)), refuse),
+        _rule("filter", udp, port, _compare(_EQUAL, struct.pack("!H", group.PORT)), refuse),
         *(
-            _rule("output", destination, _between(network[0], network[-1]), refuse)
+            _rule("filter", destination, _between(network[0], network[-1]), refuse)
             for network in collapse_addresses([*_ALWAYS_BLOCKED, *own])
         ),
         _rule(
@@ -103,6 +114,15 @@ def load(netfilter: socket.socket, rules: bytes) -> None:
 def _command(kind: int, flags: int, *attributes: bytes) -> bytes:
     body = struct.pack("!BBH", _FAMILY_INET, 0, 0) + _TABLE + b"".join(attributes)
     return netlink.message(_SUBSYSTEM << 8 | kind, flags, body)
+
+
+def _base_chain(name: str, hook: int) -> bytes:
+    hooked = nested(4, attribute(1, hook), attribute(2, 0))
+    return _command(_NEW_CHAIN, netlink.CREATE, attribute(3, name), hooked, attribute(7, "filter"))
+
+
+def _leaving_by(interface: str) -> bytes:
+    return _meta(_META_INTERFACE_NAME) + _compare(_EQUAL, interface.encode().ljust(16, b"\0"))
 
 
 def _rule(chain: str, *expressions: bytes, flags: int = 0) -> bytes:

@@ -10,10 +10,10 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from gpuaas.agent import readiness
+from gpuaas.agent.commands import HELPER_PATH
 from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.agent.drivers.sandbox import group
 from gpuaas.agent.drivers.sandbox.accounts import Account
-from gpuaas.agent.drivers.sandbox.processes import HELPER_PATH
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.mounts import HOME, SENT_ARCHIVE
 from gpuaas.wire.workloads import WorkloadSpec
@@ -43,7 +43,7 @@ def script(spec: WorkloadSpec, gpus: Sequence[Gpu], account: Account) -> bytes:
 {{
 umask 022
 [ -z "$BASH_VERSION" ] || shopt -s execfail
-cd {HOME if spec.sent_folder else shlex.quote(account.home)} || exit
+cd {HOME if spec.sent_folder and spec.user else shlex.quote(account.home)} || exit
 {_UNPACK if spec.sent_folder else ""}
 unset OLDPWD
 {{ echo 500 >/proc/self/oom_score_adj; }} 2>/dev/null

@@ -13,9 +13,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpuaas.agent.commands import HELPER_PATH
 from gpuaas.agent.drivers.sandbox import files
-
-HELPER_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 # EINVAL: the number now belongs to a thread.

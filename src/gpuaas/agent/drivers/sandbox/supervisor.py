@@ -30,17 +30,17 @@ def script(host: Host, cgroups: list[Cgroup], fixed: Ids | None) -> str:
     A root agent starts it inside the cell's network namespace, which saves each start one program. An
     ordinary user cannot enter that namespace without leaving its user namespace for good.
     """
-    join = _join(cgroups)
+    moving_in = join(cgroups)
     remove_cgroups = shlex.join(["rmdir", *(cgroup.path for cgroup in cgroups)]) if cgroups else ":"
     filter_file = shlex.quote(str(host.seccomp or "/dev/null"))
     return f"""\
 cd "$1" || exit
-{_join(host.cgroups.keepers)}
+{join(host.cgroups.keepers)}
 until cat; do sleep 1; done <&3 >>output 4>&- 7<&- 8<&- &
-{_helper(host, join)}
+{_helper(host, moving_in)}
 exec >/dev/null 3<&-
 (
-    {join}
+    {moving_in}
     exec 5<>starting
     echo >&4
     read -r groups memlock <&4 || exit
@@ -57,11 +57,11 @@ wait
 """
 
 
-def _join(cgroups: list[Cgroup]) -> str:
+def join(cgroups: list[Cgroup]) -> str:
     return "; ".join(f"echo 0 >{shlex.quote(cgroup.entrance)} || exit" for cgroup in cgroups)
 
 
-def _helper(host: Host, join: str) -> str:
+def _helper(host: Host, moving_in: str) -> str:
     if host.slirp4netns is None or host.nsenter is None:
         return ""
     enter = [host.nsenter, f"--user=/proc/self/fd/{USER_NAMESPACE}"]
@@ -71,7 +71,7 @@ def _helper(host: Host, join: str) -> str:
     )
     return f"""\
 (
-    {join}
+    {moving_in}
     exec {shlex.join([*enter, *helper])} </dev/null 4>&1 >/dev/null 9<&-
 ) &
 echo "helper $!" >>record"""

@@ -3,7 +3,8 @@
 import re
 import shutil
 
-from gpuaas.agent.drivers.sandbox.processes import HELPER_PATH, run
+from gpuaas.agent.commands import HELPER_PATH
+from gpuaas.agent.drivers.sandbox.processes import run
 from gpuaas.agent.programs import fetch
 from gpuaas.wire.problem import Problem
 

@@ -1,19 +1,18 @@
 """podman, with the node's own settings and image store."""
 
-import asyncio
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuaas.agent import commands
 from gpuaas.agent.drivers.sandbox import users
 from gpuaas.agent.drivers.sandbox.host import Host
-from gpuaas.agent.drivers.sandbox.processes import HELPER_PATH, run
+from gpuaas.agent.drivers.sandbox.processes import run
 from gpuaas.agent.drivers.sandbox.toolchain import installed
 from gpuaas.wire.problem import Problem
 
 # 4.3 is the oldest that was tried. It has CDI, the passthrough log driver and ID-mapped layers.
 _OLDEST = (4, 3)
-_CALL_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -46,23 +45,10 @@ def last_error(stderr: str) -> str:
 
 async def call(*words: str) -> str:
     """What it printed. Raises OSError."""
-    process = await asyncio.create_subprocess_exec(
-        "podman",
-        *words,
-        env={"PATH": HELPER_PATH},
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-        start_new_session=True,
-    )
     try:
-        printed, errors = await asyncio.wait_for(process.communicate(), _CALL_SECONDS)
-    except TimeoutError:
-        process.kill()
-        raise OSError(f"`podman {words[0]}` does not finish") from None
-    if process.returncode:
-        raise OSError(f"podman: {last_error(errors.decode(errors='replace'))}")
-    return printed.decode().strip()
+        return await commands.call("podman", *words)
+    except commands.CommandFailed as failure:
+        raise OSError(f"podman: {last_error(failure.said)}") from None
 
 
 def device_folder(cell: Path) -> Path:

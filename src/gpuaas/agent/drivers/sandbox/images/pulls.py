@@ -13,11 +13,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from gpuaas.agent.commands import HELPER_PATH
 from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.agent.drivers.sandbox import toolchain
 from gpuaas.agent.drivers.sandbox.images import engine
 from gpuaas.agent.drivers.sandbox.images.cache import Cache
-from gpuaas.agent.drivers.sandbox.processes import HELPER_PATH
 from gpuaas.wire.images import registry_of
 from gpuaas.wire.workloads import Image
 

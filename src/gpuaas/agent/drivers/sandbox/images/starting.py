@@ -16,12 +16,13 @@ import msgspec
 from msgspec import Struct
 
 from gpuaas.agent import readiness
+from gpuaas.agent.commands import HELPER_PATH
 from gpuaas.agent.drivers.base import Enter, StartFailed, ask
 from gpuaas.agent.drivers.sandbox import accounts, cell, cgroups, files, launch, mounts, record, seccomp, view
 from gpuaas.agent.drivers.sandbox.doorman import Doorman
 from gpuaas.agent.drivers.sandbox.host import Host
 from gpuaas.agent.drivers.sandbox.images import arguments, container, engine, kit
-from gpuaas.agent.drivers.sandbox.processes import HELPER_PATH, Process, uptime
+from gpuaas.agent.drivers.sandbox.processes import Process, uptime
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.mounts import HOME, KIT, SENT_ARCHIVE
 from gpuaas.wire.workloads import Image, WorkloadSpec
@@ -178,7 +179,7 @@ async def _require_gpus(enter: Enter, init: Process, gpus: Sequence[Gpu], grante
     seen = {f"/dev/{file.name}" for file in Path(f"/proc/{init.pid}/root/dev").glob("nvidia[0-9]*")}
     if others := seen - set(granted):
         raise readiness.failure(f"the node's CDI file is out of date, and gives it {min(others)}")
-    if complaint := await readiness.complaint(enter, gpus):
+    if complaint := await readiness.complaint(enter, readiness.script(gpus)):
         raise readiness.failure(complaint)
 
 

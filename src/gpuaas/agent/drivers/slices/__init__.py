@@ -1,0 +1,1 @@
+"""Virtual machines under libvirt, with GPUs passed through."""

@@ -1,0 +1,63 @@
+"""Which code this is, and that code as a package for nodes."""
+
+import base64
+import hashlib
+import io
+import zipfile
+from functools import cache
+from pathlib import Path
+
+import gpuaas
+
+_PACKAGE = Path(gpuaas.__file__).parent
+
+
+def _files(pattern: str) -> dict[str, bytes]:
+    return {
+        str(file.relative_to(_PACKAGE.parent)): file.read_bytes() for file in sorted(_PACKAGE.rglob(pattern))
+    }
+
+
+@cache
+def version() -> str:
+    """The release, and a checksum of the source, since two installs from git may share a release."""
+    checksum = hashlib.sha256()
+    for name, data in _files("*.py").items():
+        checksum.update(f"{name} {len(data)} ".encode() + data)
+    return f"{gpuaas.__version__}+g{checksum.hexdigest()[:10]}"
+
+
+def requirements() -> list[str]:
+    from importlib import metadata
+
+    return sorted(metadata.requires("gpuaas") or ())
+
+
+def wheel_name() -> str:
+    return f"gpuaas-{version()}-py3-none-any.whl"
+
+
+@cache
+def wheel() -> bytes:
+    """Without the console. Every replica makes the same bytes."""
+    info = f"gpuaas-{version()}.dist-info"
+    facts = ["Metadata-Version: 2.1", "Name: gpuaas", f"Version: {version()}", "Requires-Python: >=3.11"]
+    files = _files("*.py") | _files("*.sql")
+    files[f"{info}/METADATA"] = "\n".join(
+        [*facts, *(f"Requires-Dist: {r}" for r in requirements()), ""]
+    ).encode()
+    files[f"{info}/WHEEL"] = (
+        b"Wheel-Version: 1.0\nGenerator: gpuaas\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    )
+    files[f"{info}/entry_points.txt"] = b"[console_scripts]\ngpuaas = gpuaas.cli.main:main\n"
+    listed = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
+    files[f"{info}/RECORD"] = "".join([*listed, f"{info}/RECORD,,\n"]).encode()
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            (entry := zipfile.ZipInfo(name)).external_attr = 0o100644 << 16
+            archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
