@@ -1,4 +1,4 @@
-"""The sandbox on cgroup v2 and a stock kernel, in one boot of a guest.
+"""The sandbox on cgroup v2 and a stock kernel, and `test_vfio`, in one boot of a guest.
 
 Only the guest collects the `guest_test_*` functions: they rearrange the whole cgroup tree as systemd would.
 """
@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.agent import test_vfio
 from tests.agent.drivers import test_limits
 from tests.agent.drivers.machine import open_python_to_everyone, private_machine
 from tests.agent.drivers.rig import ORDINARY_UID, Agent
@@ -31,7 +32,7 @@ echo $$ >{CGROUPS}/system.slice/agent.service/cgroup.procs && exec "$@"
 
 
 @pytest.mark.timeout(960)
-def test_limits_and_networking_hold_on_cgroup_v2(tmp_path):
+def test_limits_networking_and_vfio_hold_on_cgroup_v2_with_an_iommu(tmp_path):
     require_programs("bwrap", "slirp4netns", "nsenter", "setpriv", "ip", PYTHON)
     command = [
         *("sh", "-c", AS_A_SERVICE, "sh", sys.executable, "-m", "pytest", "-v", "--tb=short"),
@@ -39,17 +40,23 @@ def test_limits_and_networking_hold_on_cgroup_v2(tmp_path):
         *("--disable-plugin-autoload", "-p", "pytest_asyncio.plugin", "-p", "pytest_timeout"),
         f"--confcutdir={Path(__file__).parent}",
         *("-o", "python_functions=test_* guest_test_*", "-k", "test_limits.py or guest_test_"),
-        *(f"--junitxml={EXCHANGE}/results.xml", test_limits.__file__, __file__),
+        *(f"--junitxml={EXCHANGE}/results.xml", test_limits.__file__, __file__, test_vfio.__file__),
     ]
 
-    result = run_in_guest(command, tmp_path, timeout_seconds=900)
+    result = run_in_guest(
+        command,
+        tmp_path,
+        timeout_seconds=900,
+        machine=test_vfio.machine(tmp_path),
+        kernel_options=test_vfio.KERNEL_OPTIONS,
+    )
 
     assert result.returncode == 0, result.stdout
     cases = ElementTree.parse(tmp_path / EXCHANGE.name / "results.xml").findall(".//testcase")
     assert [case.get("name") for case in cases if case.find("skipped") is not None] == [], result.stdout
     assert {case.get("name").partition("[")[0] for case in cases} == {
         *(name for name in vars(test_limits) if name.startswith("test_")),
-        *(name for name in globals() if name.startswith("guest_test_")),
+        *(name for name in (*globals(), *vars(test_vfio)) if name.startswith("guest_test_")),
     }
 
 

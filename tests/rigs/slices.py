@@ -8,14 +8,17 @@ from gpuaas.wire.tasks import DeleteSnapshot, TakeSnapshot
 VM_IMAGE = {"url": "https://images.test/debian.qcow2?signature=hush", "sha256": "ab" * 32}
 
 
-async def slice_node(cloud, name="host", cards=4, **spares):
+async def slice_node(cloud, name="host", cards=4, containers=True, **spares):
     node = await cloud.invite(name, cards, labels={"vms": "yes"})
     groups = {
         gpu.id: CardGroup(functions=[f"0000:{n}a:00.0"], pci_id="10de:2330")
         for n, gpu in enumerate(node.inventory.gpus)
     }
     node.inventory = replace(node.inventory, passthrough=Passthrough(cards=groups, **spares))
-    node.driver.shapes["gpu_slice"], node.snapshots = None, set()
+    node.driver.shapes, node.snapshots = (
+        {"container": None if containers else "No.", "gpu_slice": None},
+        set(),
+    )
 
     async def take(task):
         node.snapshots.add(task.subject_id)

@@ -276,6 +276,7 @@ class Scene:
         node = await cloud.add_node()
         await cloud.add_node("spare", cards=0)
         await cloud.add_node("n2")
+        await sell_slices(cloud, approved=3, containers=False)
         money = await self._money(cloud)
         roles = {"viewer": "viewer", "member": "member", "manager": "admin"}
         self.people = {who: await cloud.new_member(who, role, org=org) for who, role in roles.items()}
@@ -336,7 +337,6 @@ class Scene:
             "mapping": admin.post("admin/group-mappings", {"group": "old", "org_id": org}),
         }
         self.names |= {name: (await making)["id"] for name, making in made.items()}
-        await sell_slices(cloud, approved=3)
         own = await self.people["member"].allocate(sku="vm")
         self.names |= {"slice": own["id"], "vm_node": "host", "vm_gpu": "GPU-host-3", "vm_image": "debian"}
         self.names["snapshot"] = (await self.people["member"].post(f"allocations/{own['id']}/snapshots"))[

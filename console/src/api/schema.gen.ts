@@ -2903,6 +2903,381 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/admin/fleet-health": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Node Health */
+        get: operations["list_node_health"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/nodes/{id}/metrics": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Node Metrics
+         * @description Of each of its GPUs, by default over the last hour, in at most 400 samples.
+         */
+        get: operations["get_node_metrics"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/nodes/{id}/log": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Agent Log
+         * @description The end of its agent's log, in JSON lines. The node must be online.
+         */
+        get: operations["get_agent_log"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/xids": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Xid Rules
+         * @description What each Xid does to a GPU. The policy `health.xid_actions` changes it.
+         */
+        get: operations["list_xid_rules"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/nodes/{id}/gpus/{gpu_id}/check": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Check Gpu
+         * @description It is off sale from now, is reset and loaded once it is idle, and returns if it passes.
+         */
+        post: operations["check_gpu"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/nodes/{id}/gpus/{gpu_id}/clear": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Clear Gpu
+         * @description End its quarantine or its burn-in without a check.
+         */
+        post: operations["clear_gpu"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/nodes/{id}/slice-slots": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Slice Slots */
+        get: operations["get_slice_slots"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/nodes/{id}/slice-slots/{gpu_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Approve Slice Slot
+         * @description The GPU is then sold for slices too, with just the parts that are named.
+         */
+        put: operations["approve_slice_slot"];
+        post?: never;
+        /** Withdraw Slice Slot */
+        delete: operations["withdraw_slice_slot"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/rollouts": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Rollouts
+         * @description Newest first.
+         */
+        get: operations["list_rollouts"];
+        put?: never;
+        /**
+         * Create Rollout
+         * @description Update agents to this server's version. Workloads keep running.
+         */
+        post: operations["create_rollout"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/rollouts/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Rollout */
+        get: operations["get_rollout"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/rollouts/{id}/rollback": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Roll Back Rollout
+         * @description Stop it, and put each node that it reached back on the version that it had.
+         */
+        post: operations["roll_back_rollout"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/vm-images": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Vm Images */
+        get: operations["list_vm_images"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/allocations/{id}/snapshots": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Create Snapshot
+         * @description Copy a slice's root disk while it runs. Any member of the project can start a clone of it.
+         */
+        post: operations["create_snapshot"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/allocations/{id}/resize": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Resize Allocation
+         * @description Restart a slice on its node with another number of GPUs. It keeps its root disk. The restart is not charged.
+         */
+        post: operations["resize_allocation"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/snapshots": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Snapshots
+         * @description Newest first.
+         */
+        get: operations["list_snapshots"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/snapshots/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Snapshot
+         * @description By id or name.
+         */
+        get: operations["get_snapshot"];
+        put?: never;
+        post?: never;
+        /**
+         * Delete Snapshot
+         * @description Its clones keep their disks. Another's needs the role admin.
+         */
+        delete: operations["delete_snapshot"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/vm-images": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List All Vm Images */
+        get: operations["list_all_vm_images"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/vm-images/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Set Vm Image
+         * @description Adds it, or replaces it. Each node fetches it when a slice first needs it, and checks its sum.
+         */
+        put: operations["set_vm_image"];
+        post?: never;
+        /** Delete Vm Image */
+        delete: operations["delete_vm_image"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/admin/nodes/{id}/unblock": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Unblock Node
+         * @description Vouch for slots that are `cleanup_blocked`. The node tries once more, and then frees them whatever is left.
+         */
+        post: operations["unblock_node"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/admin/queue": {
         parameters: {
             query?: never;
@@ -4019,7 +4394,7 @@ export interface paths {
         };
         /**
          * Metrics
-         * @description This process's, for Prometheus. It needs a token of an admin or of ops, which may be scoped to it.
+         * @description This process's and the GPUs', for Prometheus. It needs a token of staff, which may be scoped to it.
          */
         get: operations["metrics"];
         put?: never;
@@ -4096,6 +4471,17 @@ export interface components {
              * @default false
              */
             entrypoint?: boolean;
+            /**
+             * Shape
+             * @default container
+             */
+            shape?: string;
+            /** Vm Image */
+            vm_image?: string | null;
+            /** Disk Mib */
+            disk_mib?: number | null;
+            /** Phase */
+            phase?: string | null;
             /** Pulled Bytes */
             pulled_bytes?: number | null;
             /** Degraded */
@@ -4272,6 +4658,16 @@ export interface components {
              * @default false
              */
             entrypoint?: boolean;
+            /**
+             * Vm Image
+             * @description For a slice: one of `vm-images`.
+             */
+            vm_image?: string | null;
+            /**
+             * Snapshot
+             * @description For a slice: start as a clone of this one.
+             */
+            snapshot?: string | null;
             /** Env */
             env?: {
                 [key: string]: string;
@@ -4611,6 +5007,11 @@ export interface components {
             /** Alternatives */
             alternatives: components["schemas"]["Period"][];
         };
+        /** Clearance */
+        Clearance: {
+            /** Reason */
+            reason: string;
+        };
         /** Correction */
         Correction: {
             /** Entry Id */
@@ -4827,6 +5228,14 @@ export interface components {
             /** Steps */
             steps: components["schemas"]["FreeSpan"][];
         };
+        /** GpuCheck */
+        GpuCheck: {
+            /**
+             * Reset
+             * @default true
+             */
+            reset?: boolean;
+        };
         /** GpuLayout */
         GpuLayout: {
             /**
@@ -4845,6 +5254,29 @@ export interface components {
              */
             shares?: number | null;
         };
+        /**
+         * GpuMeasurement
+         * @description Where it stands for several, use and power are their mean, and the rest their peak.
+         */
+        GpuMeasurement: {
+            /**
+             * At
+             * Format: date-time
+             */
+            at: string;
+            /** Utilization Percent */
+            utilization_percent: number | null;
+            /** Memory Used Mib */
+            memory_used_mib: number | null;
+            /** Temperature Celsius */
+            temperature_celsius: number | null;
+            /** Power Watts */
+            power_watts: number | null;
+            /** Ecc Corrected */
+            ecc_corrected: number | null;
+            /** Ecc Uncorrected */
+            ecc_uncorrected: number | null;
+        };
         /** GpuSample */
         GpuSample: {
             /** Id */
@@ -4853,6 +5285,13 @@ export interface components {
             utilization_percent: number | null;
             /** Memory Used Mib */
             memory_used_mib: number | null;
+        };
+        /** GpuSeries */
+        GpuSeries: {
+            /** Gpu Id */
+            gpu_id: string;
+            /** Samples */
+            samples: components["schemas"]["GpuMeasurement"][];
         };
         /** Grant */
         Grant: {
@@ -4928,6 +5367,16 @@ export interface components {
              * @default false
              */
             entrypoint?: boolean;
+            /**
+             * Vm Image
+             * @description For a slice: one of `vm-images`.
+             */
+            vm_image?: string | null;
+            /**
+             * Snapshot
+             * @description For a slice: start as a clone of this one.
+             */
+            snapshot?: string | null;
             /** Env */
             env?: {
                 [key: string]: string;
@@ -5414,6 +5863,12 @@ export interface components {
              * @default []
              */
             org_ids?: string[];
+            /**
+             * Burn In
+             * @description Its GPUs are loaded and checked before they are first sold.
+             * @default true
+             */
+            burn_in?: boolean;
         };
         /** NewOrg */
         NewOrg: {
@@ -5439,6 +5894,27 @@ export interface components {
              */
             payment_id?: string | null;
         };
+        /** NewRollout */
+        NewRollout: {
+            /**
+             * Wave Size
+             * @description After a first wave of one node.
+             * @default 10
+             */
+            wave_size?: number;
+            /**
+             * Soak
+             * @description Seconds that a wave must stay well.
+             * @default 300
+             */
+            soak?: number;
+            /**
+             * Nodes
+             * @description Ids or names. Without any, all whose version differs.
+             * @default []
+             */
+            nodes?: string[];
+        };
         /** NewServiceAccount */
         NewServiceAccount: {
             /** Name */
@@ -5462,9 +5938,9 @@ export interface components {
             /**
              * Shape
              * @default container
-             * @constant
+             * @enum {string}
              */
-            shape?: "container";
+            shape?: "container" | "gpu_slice" | "baremetal";
             /** Gpu Counts */
             gpu_counts: number[];
             /**
@@ -5477,6 +5953,11 @@ export interface components {
              * @default 1024
              */
             memory_mib?: number;
+            /**
+             * Disk Mib
+             * @description A slice's root disk, for each GPU. 32768 unless given.
+             */
+            disk_mib?: number | null;
             /** Hourly Price */
             hourly_price: number | string;
             /**
@@ -5504,6 +5985,11 @@ export interface components {
              * @default
              */
             slot_profile?: string;
+        };
+        /** NewSnapshot */
+        NewSnapshot: {
+            /** Name */
+            name?: string | null;
         };
         /** NewSshKey */
         NewSshKey: {
@@ -5632,6 +6118,8 @@ export interface components {
              * @default false
              */
             runs_images?: boolean;
+            /** Shapes */
+            shapes?: string[];
             /**
              * Total Parts
              * @default 0
@@ -5709,6 +6197,8 @@ export interface components {
              * @default false
              */
             runs_images?: boolean;
+            /** Shapes */
+            shapes?: string[];
             /**
              * Total Parts
              * @default 0
@@ -5723,12 +6213,21 @@ export interface components {
             provider: string;
             /** No Images */
             no_images?: string | null;
+            /** No Shapes */
+            no_shapes?: {
+                [key: string]: string;
+            };
             /** Org Ids */
             org_ids: string[];
             /** Disk Mib */
             disk_mib: number;
             /** Agent Version */
             agent_version: string | null;
+            /**
+             * Version Drift
+             * @default false
+             */
+            version_drift?: boolean;
             /** Last Seen At */
             last_seen_at: string | null;
             /** Clock Skew Seconds */
@@ -5793,6 +6292,42 @@ export interface components {
             status: string;
             /** Error */
             error: string | null;
+            /**
+             * Standing
+             * @default in_service
+             */
+            standing?: string;
+            /** Faults */
+            faults?: string[];
+            /** Next Step */
+            next_step?: string | null;
+            /** Check Error */
+            check_error?: string | null;
+            /** Quarantined At */
+            quarantined_at?: string | null;
+        };
+        /** NodeHealth */
+        NodeHealth: {
+            /** Id */
+            id: string;
+            /** Name */
+            name: string;
+            /** Status */
+            status: string;
+            /** Agent Version */
+            agent_version: string | null;
+            /** Version Drift */
+            version_drift: boolean;
+            /** Gpus */
+            gpus: number;
+            /** Gpus Out Of Service */
+            gpus_out_of_service: number;
+            /** Hottest Celsius */
+            hottest_celsius: number | null;
+            /** Power Watts */
+            power_watts: number | null;
+            /** Problems */
+            problems: string[];
         };
         /**
          * NodeInvitation
@@ -5839,6 +6374,8 @@ export interface components {
              * @default false
              */
             runs_images?: boolean;
+            /** Shapes */
+            shapes?: string[];
             /**
              * Total Parts
              * @default 0
@@ -5853,12 +6390,21 @@ export interface components {
             provider: string;
             /** No Images */
             no_images?: string | null;
+            /** No Shapes */
+            no_shapes?: {
+                [key: string]: string;
+            };
             /** Org Ids */
             org_ids: string[];
             /** Disk Mib */
             disk_mib: number;
             /** Agent Version */
             agent_version: string | null;
+            /**
+             * Version Drift
+             * @default false
+             */
+            version_drift?: boolean;
             /** Last Seen At */
             last_seen_at: string | null;
             /** Clock Skew Seconds */
@@ -5888,6 +6434,23 @@ export interface components {
             join_token_expires_at: string;
             /** Agent Address */
             agent_address: string;
+            /**
+             * Install Command
+             * @default
+             */
+            install_command?: string;
+        };
+        /**
+         * NodeMetrics
+         * @description `step` is the seconds between samples, which are oldest first.
+         */
+        NodeMetrics: {
+            /** Node Id */
+            node_id: string;
+            /** Step */
+            step: number;
+            /** Gpus */
+            gpus: components["schemas"]["GpuSeries"][];
         };
         /** Notification */
         Notification: {
@@ -6228,6 +6791,13 @@ export interface components {
             next_cursor: string | null;
         };
         /** Page */
+        Page_NodeHealth_: {
+            /** Items */
+            items: components["schemas"]["NodeHealth"][];
+            /** Next Cursor */
+            next_cursor: string | null;
+        };
+        /** Page */
         Page_Node_: {
             /** Items */
             items: components["schemas"]["Node"][];
@@ -6326,6 +6896,13 @@ export interface components {
             next_cursor: string | null;
         };
         /** Page */
+        Page_Rollout_: {
+            /** Items */
+            items: components["schemas"]["Rollout"][];
+            /** Next Cursor */
+            next_cursor: string | null;
+        };
+        /** Page */
         Page_Secret_: {
             /** Items */
             items: components["schemas"]["Secret"][];
@@ -6350,6 +6927,13 @@ export interface components {
         Page_Sku_: {
             /** Items */
             items: components["schemas"]["Sku"][];
+            /** Next Cursor */
+            next_cursor: string | null;
+        };
+        /** Page */
+        Page_Snapshot_: {
+            /** Items */
+            items: components["schemas"]["Snapshot"][];
             /** Next Cursor */
             next_cursor: string | null;
         };
@@ -6417,6 +7001,13 @@ export interface components {
             next_cursor: string | null;
         };
         /** Page */
+        Page_VmImage_: {
+            /** Items */
+            items: components["schemas"]["VmImage"][];
+            /** Next Cursor */
+            next_cursor: string | null;
+        };
+        /** Page */
         Page_Volume_: {
             /** Items */
             items: components["schemas"]["Volume"][];
@@ -6427,6 +7018,13 @@ export interface components {
         Page_Webhook_: {
             /** Items */
             items: components["schemas"]["Webhook"][];
+            /** Next Cursor */
+            next_cursor: string | null;
+        };
+        /** Page */
+        Page_XidRule_: {
+            /** Items */
+            items: components["schemas"]["XidRule"][];
             /** Next Cursor */
             next_cursor: string | null;
         };
@@ -7022,6 +7620,11 @@ export interface components {
                 [key: string]: string;
             };
         };
+        /** Resizing */
+        Resizing: {
+            /** Gpus */
+            gpus: number;
+        };
         /**
          * Revenue
          * @description One month of the whole install. Each figure is net of its reversals.
@@ -7055,6 +7658,43 @@ export interface components {
              * @enum {string}
              */
             role: "viewer" | "member" | "admin" | "owner";
+        };
+        /** Rollout */
+        Rollout: {
+            /** Id */
+            id: string;
+            /** Version */
+            version: string;
+            /** Status */
+            status: string;
+            /** Wave Size */
+            wave_size: number;
+            /** Soak */
+            soak: number;
+            /** Reason */
+            reason: string | null;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /** Nodes */
+            nodes: components["schemas"]["RolloutNode"][];
+        };
+        /** RolloutNode */
+        RolloutNode: {
+            /** Node Id */
+            node_id: string;
+            /** Name */
+            name: string;
+            /** Status */
+            status: string;
+            /** Wave */
+            wave: number | null;
+            /** From Version */
+            from_version: string | null;
+            /** Error */
+            error: string | null;
         };
         /** Rotation */
         Rotation: {
@@ -7244,6 +7884,8 @@ export interface components {
             cpu_millis: number;
             /** Memory Mib */
             memory_mib: number;
+            /** Disk Mib */
+            disk_mib?: number | null;
             /** Hourly Price */
             hourly_price: string;
             /** Currency */
@@ -7288,6 +7930,8 @@ export interface components {
             cpu_millis?: number | null;
             /** Memory Mib */
             memory_mib?: number | null;
+            /** Disk Mib */
+            disk_mib?: number | null;
             /** Hourly Price */
             hourly_price?: number | string | null;
             /** Node Labels */
@@ -7298,6 +7942,39 @@ export interface components {
             org_ids?: string[] | null;
             /** Enabled */
             enabled?: boolean | null;
+        };
+        /**
+         * SliceSlot
+         * @description What goes to a guest with one GPU. Until it is approved, this is a proposal.
+         */
+        SliceSlot: {
+            /** Gpu Id */
+            gpu_id: string;
+            /** Status */
+            status: string;
+            /** Functions */
+            functions: string[];
+            /** Numa Node */
+            numa_node: number | null;
+            /** Disk */
+            disk: string | null;
+            /** Disk Mib */
+            disk_mib: number | null;
+            /** Fabric Function */
+            fabric_function: string | null;
+            /** Mac Address */
+            mac_address: string;
+            /** Blockers */
+            blockers: string[];
+        };
+        /** SliceSlots */
+        SliceSlots: {
+            /** Node Id */
+            node_id: string;
+            /** Slots */
+            slots: components["schemas"]["SliceSlot"][];
+            /** Spares */
+            spares: components["schemas"]["SpareDevice"][];
         };
         /** Slot */
         Slot: {
@@ -7336,6 +8013,73 @@ export interface components {
              * @default true
              */
             isolated?: boolean;
+            /**
+             * For Slices
+             * @default false
+             */
+            for_slices?: boolean;
+            /**
+             * Vfio Only
+             * @default false
+             */
+            vfio_only?: boolean;
+        };
+        /**
+         * SlotApproval
+         * @description Parts are named, so that nothing is approved but what the admin has seen.
+         */
+        SlotApproval: {
+            /**
+             * Disk
+             * @description An NVMe disk's WWID. It will be erased.
+             */
+            disk?: string | null;
+            /** Fabric Function */
+            fabric_function?: string | null;
+        };
+        /**
+         * Snapshot
+         * @description A slice's root disk. It lies on one node, so its clones run there.
+         */
+        Snapshot: {
+            /** Id */
+            id: string;
+            /** Name */
+            name: string;
+            /** Status */
+            status: string;
+            /** Allocation Id */
+            allocation_id: string;
+            /** Node Id */
+            node_id: string;
+            /** Node Name */
+            node_name: string;
+            /** Vm Image */
+            vm_image: string;
+            /** Size Bytes */
+            size_bytes: number | null;
+            /** Reason */
+            reason: string | null;
+            /** Created By */
+            created_by: string;
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+        };
+        /** SpareDevice */
+        SpareDevice: {
+            /** Id */
+            id: string;
+            /** Kind */
+            kind: string;
+            /** Numa Node */
+            numa_node: number | null;
+            /** Size Mib */
+            size_mib: number | null;
+            /** Blockers */
+            blockers: string[];
         };
         /** SshHosts */
         SshHosts: {
@@ -7528,6 +8272,12 @@ export interface components {
              */
             new?: boolean;
             /**
+             * Console
+             * @description A slice's serial console, in place of a shell
+             * @default false
+             */
+            console?: boolean;
+            /**
              * Offset
              * @description Bytes of its output that you have already
              * @default 0
@@ -7686,6 +8436,49 @@ export interface components {
             /** Disabled */
             disabled?: boolean | null;
         };
+        /** VmImage */
+        VmImage: {
+            /** Name */
+            name: string;
+            /** Description */
+            description: string;
+            /** Sha256 */
+            sha256: string;
+            /** Uefi */
+            uefi: boolean;
+            /** Default */
+            default: boolean;
+            /** Url */
+            url: string | null;
+            /**
+             * Updated At
+             * Format: date-time
+             */
+            updated_at: string;
+        };
+        /** VmImageSource */
+        VmImageSource: {
+            /** Url */
+            url: string;
+            /** Sha256 */
+            sha256: string;
+            /**
+             * Description
+             * @default
+             */
+            description?: string;
+            /**
+             * Uefi
+             * @description Boot it with UEFI, as GPUs with much memory need.
+             * @default false
+             */
+            uefi?: boolean;
+            /**
+             * Default
+             * @default false
+             */
+            default?: boolean;
+        };
         /**
          * Volume
          * @description It is charged for `size_gib` or, once it is measured to hold more, for that, in whole GiB.
@@ -7744,6 +8537,16 @@ export interface components {
              * @default false
              */
             read_only?: boolean;
+        };
+        /** Vouching */
+        Vouching: {
+            /** Reason */
+            reason: string;
+            /**
+             * Gpu Id
+             * @description Only what blocks this GPU.
+             */
+            gpu_id?: string | null;
         };
         /** Webhook */
         Webhook: {
@@ -7813,6 +8616,19 @@ export interface components {
             created_at: string;
             /** Secret */
             secret: string;
+        };
+        /** XidRule */
+        XidRule: {
+            /** Code */
+            code: number;
+            /** Meaning */
+            meaning: string | null;
+            /** Action */
+            action: string;
+            /** Quarantines */
+            quarantines: boolean;
+            /** Changed */
+            changed: boolean;
         };
         /** ErrorBody */
         ErrorBody: {
@@ -14302,6 +15118,819 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": components["schemas"]["GpuLayout"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["NodeDetail"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_node_health: {
+        parameters: {
+            query?: {
+                /** @description Part of a name, in any case. */
+                search?: string | null;
+                cursor?: string | null;
+                page_size?: number;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_NodeHealth_"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    get_node_metrics: {
+        parameters: {
+            query?: {
+                since?: string | null;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["NodeMetrics"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    get_agent_log: {
+        parameters: {
+            query?: {
+                lines?: number;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/plain": string;
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_xid_rules: {
+        parameters: {
+            query?: {
+                cursor?: string | null;
+                page_size?: number;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_XidRule_"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    check_gpu: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+                gpu_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["GpuCheck"] | null;
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["NodeDetail"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    clear_gpu: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+                gpu_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Clearance"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["NodeDetail"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    get_slice_slots: {
+        parameters: {
+            query?: never;
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SliceSlots"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    approve_slice_slot: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+                gpu_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["SlotApproval"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SliceSlots"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    withdraw_slice_slot: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+                gpu_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SliceSlots"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_rollouts: {
+        parameters: {
+            query?: {
+                cursor?: string | null;
+                page_size?: number;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Rollout_"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    create_rollout: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewRollout"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Rollout"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    get_rollout: {
+        parameters: {
+            query?: never;
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Rollout"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    roll_back_rollout: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Rollout"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_vm_images: {
+        parameters: {
+            query?: {
+                cursor?: string | null;
+                page_size?: number;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_VmImage_"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    create_snapshot: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["NewSnapshot"] | null;
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Snapshot"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    resize_allocation: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Resizing"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Allocation"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_snapshots: {
+        parameters: {
+            query?: {
+                cursor?: string | null;
+                page_size?: number;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Snapshot_"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    get_snapshot: {
+        parameters: {
+            query?: never;
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Snapshot"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    delete_snapshot: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_all_vm_images: {
+        parameters: {
+            query?: {
+                cursor?: string | null;
+                page_size?: number;
+            };
+            header?: {
+                "X-Project-ID"?: string;
+            };
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_VmImage_"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    set_vm_image: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["VmImageSource"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VmImage"];
+                };
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    delete_vm_image: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description A refusal */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    unblock_node: {
+        parameters: {
+            query?: never;
+            header?: {
+                "idempotency-key"?: string | null;
+                "X-Project-ID"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Vouching"];
             };
         };
         responses: {

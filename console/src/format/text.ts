@@ -39,3 +39,10 @@ export function plainLog(text: string): string {
       .join("\n")
   );
 }
+
+const SHAPES: Record<string, string> = {
+  container: "Container",
+  gpu_slice: "Virtual machine",
+  baremetal: "Whole machine",
+};
+export const shapeInWords = (shape: string) => SHAPES[shape] ?? words(shape);

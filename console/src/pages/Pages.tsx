@@ -36,6 +36,7 @@ const FOR_STAFF = routes({
   "": () => import("./admin/Overview"),
   fleet: () => import("./admin/Fleet"),
   timeline: () => import("./admin/Timeline"),
+  health: () => import("./admin/Health"),
   nodes: () => import("./admin/Nodes"),
   "nodes/:id": () => import("./admin/Node"),
   skus: () => import("./admin/Skus"),

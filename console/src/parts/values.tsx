@@ -1,13 +1,13 @@
 import { ActionIcon, Progress } from "@mantine/core";
 import { Check, Copy } from "lucide-react";
 import { type ReactNode, useRef, useState } from "react";
-import { words } from "../format/text";
+import { shapeInWords, words } from "../format/text";
 import { moment, withLocalTimes } from "../format/time";
 
 const TONES = {
-  good: "active available confirmed credited ok ready succeeded enabled success done",
-  info: "provisioning releasing in_use enrolling processing initiated creating deleting",
-  warn: "requested pending draining warning cleanup_blocked proposed",
+  good: "active available confirmed credited ok ready succeeded enabled success done in_service approved",
+  info: "provisioning releasing in_use enrolling processing initiated creating deleting burning_in running",
+  warn: "requested pending draining warning cleanup_blocked proposed blocked rolled_back",
   bad: "degraded failed release_failed offline quarantined missing exceeded failed_reconcile critical denied lost refused recut_failed layout_lost",
 };
 
@@ -36,6 +36,7 @@ export function Caveats({
     simulated: boolean;
     fake_gpus: boolean;
     isolated?: boolean;
+    shape?: string;
     gpus?: unknown;
     total_gpus?: number;
     gpu_counts?: number[];
@@ -44,6 +45,7 @@ export function Caveats({
   const gpus = of.total_gpus ?? of.gpus ?? (of.gpu_counts && Math.max(...of.gpu_counts));
   return (
     <>
+      {of.shape && of.shape !== "container" && <Tag>{shapeInWords(of.shape)}</Tag>}
       {of.simulated ? <Tag>Simulated</Tag> : of.fake_gpus && gpus !== 0 && <Tag>Pretend GPUs</Tag>}
       {of.isolated === false && <Tag tone="warn">Shared, not isolated</Tag>}
     </>

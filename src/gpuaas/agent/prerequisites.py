@@ -23,14 +23,6 @@ from gpuaas.wire.problem import Problem
 _CERTIFICATES = Path("/etc/containers/certs.d")
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 _LIBVIRT_SOCKETS = ("/run/libvirt/libvirt-sock", "/run/libvirt/virtqemud-sock")
-_TOOLKIT = "https://nvidia.github.io/libnvidia-container"
-_KEYRING = "/usr/share/keyrings/nvidia-container-toolkit.asc"
-_ADD_TOOLKIT_SOURCE = {
-    "apt-get": f"curl -fsSLo {_KEYRING} {_TOOLKIT}/gpgkey && echo 'deb [signed-by={_KEYRING}] "
-    f"{_TOOLKIT}/stable/deb/$(ARCH) /' >/etc/apt/sources.list.d/nvidia-container-toolkit.list",
-    "dnf": "curl -fsSLo /etc/yum.repos.d/nvidia-container-toolkit.repo "
-    f"{_TOOLKIT}/stable/rpm/nvidia-container-toolkit.repo",
-}
 _INSTALL = {
     "apt-get": "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends",
     "dnf": "dnf install -y -q",
@@ -59,13 +51,11 @@ def _by_command(name: str, met: object, needed_for: str, command: str) -> Prereq
     return Prerequisite(name, bool(met), needed_for, None if met else command, automatic=not met)
 
 
-def _packages(
-    name: str, met: object, needed_for: str, debian: str, fedora: str, first: str = ""
-) -> Prerequisite:
+def _packages(name: str, met: object, needed_for: str, debian: str, fedora: str) -> Prerequisite:
     if (manager := _manager()) is None:
         return _by_hand(name, met, needed_for, f"Install this system's packages for: {debian}.")
     command = f"{_INSTALL[manager]} {debian if manager == 'apt-get' else fedora}"
-    return _by_command(name, met, needed_for, f"{first} && {command}" if first else command)
+    return _by_command(name, met, needed_for, command)
 
 
 def _all(*programs: str) -> bool:
@@ -100,9 +90,9 @@ def check(*, with_slices: bool, registries: Mapping[str, Path]) -> list[Prerequi
 
 def _nvidia() -> Iterator[Prerequisite]:
     yield _by_hand("nvidia_driver", _all("nvidia-smi"), "NVIDIA GPUs", "Install NVIDIA's driver, and reboot.")
-    source = _ADD_TOOLKIT_SOURCE.get(_manager() or "", "")
+    # It is in the same repository of NVIDIA's as the driver.
     package = "nvidia-container-toolkit-base"
-    yield _packages("nvidia_toolkit", _all("nvidia-ctk"), "GPUs in images", package, package, source)
+    yield _packages("nvidia_toolkit", _all("nvidia-ctk"), "GPUs in images", package, package)
     specs = [file for folder in _CDI_FOLDERS for file in Path(folder).glob("*.*")]
     listed = any("nvidia.com/gpu" in pci.text_of(file) for file in specs)
     yield _by_command(
@@ -114,6 +104,10 @@ def _trust(host: str, certificate: Path) -> Prerequisite:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?", host):
         raise Problem(f"{host!r} is not a registry's host. Give it as in registry.example.org:5000=ca.pem.")
     wanted, place = certificate.read_bytes(), _CERTIFICATES / host.lower() / "ca.crt"
+    if b"PRIVATE KEY" in wanted:
+        raise Problem(
+            f"{certificate} holds a private key, which all could then read. Give only the certificate."
+        )
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(certificate)
     except ssl.SSLError:

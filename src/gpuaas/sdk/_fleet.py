@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from types import NoneType
 
 from gpuaas.sdk._transport import Area, given, path
 from gpuaas.wire.health import NodeHealth, NodeMetrics, Rollout, XidRule
@@ -68,7 +69,7 @@ class SliceSetup(Area):
         return self._http.change(VmImage, "PUT", path("admin", "vm-images", name), body)
 
     def delete_image(self, name: str) -> None:
-        self._http.send("DELETE", path("admin", "vm-images", name))
+        self._http.change(NoneType, "DELETE", path("admin", "vm-images", name))
 
 
 class Rollouts(Area):

@@ -1,5 +1,6 @@
 import time
 from collections.abc import Iterator
+from types import NoneType
 
 from gpuaas.sdk._transport import Area, given, path
 from gpuaas.wire.resources import Allocation
@@ -31,7 +32,7 @@ class Slices(Area):
         return self._http.items(Snapshot, "snapshots")
 
     def delete_snapshot(self, snapshot: str) -> None:
-        self._http.send("DELETE", path("snapshots", snapshot))
+        self._http.change(NoneType, "DELETE", path("snapshots", snapshot))
 
     def resize(self, allocation: str, gpus: int, *, wait: bool = True) -> Allocation:
         """With `wait`, until it is active again or has ended."""

@@ -86,5 +86,5 @@ def terminals():
     device("/dev/ptmx", (5, 2))
     for name, folder in (("devpts", "/dev/pts"), ("tmpfs", "/dev/shm")):
         Path(folder).mkdir(exist_ok=True)
-        mount(name, folder, name)
+        mount(name, folder, name, options="gid=5,mode=620" if name == "devpts" else "")
     Path("/dev/fd").symlink_to("/proc/self/fd")

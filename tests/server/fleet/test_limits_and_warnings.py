@@ -41,7 +41,7 @@ async def test_the_receipt_of_a_replaced_limit_leaves_its_successor(cloud, node,
     await send(cloud, SetLimit(workload.id, 1200))
 
     async with cloud.db.transaction() as tx:
-        node_tasks.done(tx, first["node_id"], first["id"])
+        await node_tasks.done(tx, first["node_id"], first["id"])
     await node.connect()
 
     await until(lambda: workload.max_seconds, 1200)

@@ -2,7 +2,7 @@ import { useParams } from "react-router";
 import { useGet } from "../../api/queries";
 import type { Schemas } from "../../api/types";
 import { count, mebibytes } from "../../format/amounts";
-import { words, writePairs } from "../../format/text";
+import { shapeInWords, words, writePairs } from "../../format/text";
 import { span } from "../../format/time";
 import { useWho } from "../../frame/who";
 import { ActionButton, ActionMenu } from "../../parts/actions";
@@ -12,6 +12,7 @@ import { List, Table } from "../../parts/tables";
 import { Caveats, Noted, Status, Tag, When } from "../../parts/values";
 import { columns, CURRENT } from "../allocations/shared";
 import { forceRelease } from "./Allocations";
+import { Readings, SliceSlots, Standings } from "./nodeHealth";
 import { changes, upkeep } from "./nodeParts";
 
 function About({ of }: { of: Schemas["NodeDetail"] }) {
@@ -22,7 +23,13 @@ function About({ of }: { of: Schemas["NodeDetail"] }) {
   ];
   return (
     <>
-      {of.status === "enrolling" && <Notice>It has not joined yet. Run its join line on the machine.</Notice>}
+      {of.status === "enrolling" && (
+        <Notice>
+          {of.slots.length
+            ? "It enters service when its GPUs have been through their burn-in."
+            : "It has not joined yet. Run its join line on the machine."}
+        </Notice>
+      )}
       {warnings.map((warning) => (
         <Notice key={warning} tone="warn">
           {warning}
@@ -41,7 +48,10 @@ function About({ of }: { of: Schemas["NodeDetail"] }) {
             "Kept for": [of.bookings_only && "bookings", of.org_ids.length && count(of.org_ids.length, "org")]
               .filter(Boolean)
               .join(", "),
-            Agent: of.agent_version,
+            Agent: of.version_drift
+              ? `${of.agent_version}, which is not the server's version`
+              : of.agent_version,
+            Runs: of.shapes?.map(shapeInWords).join(", "),
             Images: of.no_images ?? "It can run them",
             "Last seen": <When at={of.last_seen_at} otherwise="Never" />,
             "Certificate until": <When at={of.certificate_expires_at} />,
@@ -66,6 +76,13 @@ function About({ of }: { of: Schemas["NodeDetail"] }) {
           empty={["It has no GPUs"]}
         />
       </Section>
+      {!!of.gpus?.length && !of.simulated && (
+        <>
+          <Standings of={of} />
+          <Readings of={of} />
+          <SliceSlots of={of} />
+        </>
+      )}
       <Section title="Work on it">
         <List
           path="admin/allocations"

@@ -2,7 +2,7 @@ import { NativeSelect, Textarea, TextInput } from "@mantine/core";
 import { api } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { count, exactMoney, mebibytes } from "../../format/amounts";
-import { writePairs } from "../../format/text";
+import { shapeInWords, writePairs } from "../../format/text";
 import { useWho } from "../../frame/who";
 import { action, ActionButton } from "../../parts/actions";
 import { AmountField, NameField, WholeField } from "../../parts/fields";
@@ -10,6 +10,7 @@ import type { Form } from "../../parts/form";
 import { Page, Section } from "../../parts/layout";
 import { List } from "../../parts/tables";
 import { Caveats, Noted, Status } from "../../parts/values";
+import { VmImages } from "./VmImages";
 
 type Sku = Schemas["Sku"];
 
@@ -29,6 +30,15 @@ function Terms({ of }: { of?: Sku }) {
         />
         <AmountField name="cpus" label="CPUs per GPU" defaultValue={(of?.cpu_millis ?? 1000) / 1000} />
         <WholeField name="memory" label="RAM per GPU, in MiB" defaultValue={of?.memory_mib ?? 1024} />
+        {(!of || of.shape === "gpu_slice") && (
+          <WholeField
+            name="disk"
+            label="Disk per GPU, in MiB"
+            required={false}
+            defaultValue={of?.disk_mib ?? ""}
+            description="For virtual machines only."
+          />
+        )}
       </div>
       <Textarea
         name="Node labels"
@@ -46,6 +56,7 @@ const termsIn = (form: Form) => ({
   gpu_counts: form.list("counts").map(Number),
   cpu_millis: Math.round(form.number("cpus") * 1000),
   memory_mib: form.number("memory"),
+  disk_mib: form.number("disk") || undefined,
   node_labels: form.pairs("Node labels"),
 });
 
@@ -55,6 +66,11 @@ const KINDS = [
   { value: "shared", label: "Time-shares" },
 ];
 
+const SHAPES = ["container", "gpu_slice", "baremetal"].map((value) => ({
+  value,
+  label: shapeInWords(value),
+}));
+
 const create = action({
   label: "New SKU",
   title: "New SKU",
@@ -63,6 +79,7 @@ const create = action({
       <NameField data-autofocus />
       <Terms />
       <div className="pair">
+        <NativeSelect name="shape" label="Shape" data={SHAPES} />
         <NativeSelect name="kind" label="It sells" data={KINDS} />
         <TextInput name="profile" label="Profile" description="As in 1g.10gb for MIG, or 1/4 for shares." />
       </div>
@@ -75,6 +92,7 @@ const create = action({
       {
         ...termsIn(form),
         name: form.text("name"),
+        shape: form.text<"container">("shape"),
         slot_kind: form.text<"whole">("kind"),
         slot_profile: form.text("profile"),
       },
@@ -139,6 +157,7 @@ export default function Skus() {
           empty={["No SKUs", "Nobody can rent until there is one."]}
         />
       </Section>
+      <VmImages />
     </Page>
   );
 }

@@ -1,10 +1,10 @@
 import { Checkbox, Textarea, TextInput } from "@mantine/core";
-import { api } from "../../api/client";
+import { api, download } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { commandLine, words, writePairs } from "../../format/text";
 import { moment } from "../../format/time";
 import { action, type Offered } from "../../parts/actions";
-import { AmountField, NameField } from "../../parts/fields";
+import { AmountField, NameField, ReasonField } from "../../parts/fields";
 import { ChoiceFilter, TextFilter, useFilter } from "../../parts/filters";
 import { Copyable } from "../../parts/values";
 
@@ -24,14 +24,20 @@ export function useNodeFilters() {
   return { params, filters, none: params.search || params.status ? "No node matches" : "No nodes yet" };
 }
 
-function joinLine({ agent_address, join_token, join_token_expires_at }: Schemas["NodeInvitation"]) {
+function joinLine({
+  agent_address,
+  join_token,
+  join_token_expires_at,
+  install_command,
+}: Schemas["NodeInvitation"]) {
   const join = commandLine(["gpuaas", "agent", "join", "--server", agent_address, "--token", join_token]);
   return (
     <>
       <p>
-        Run this on the machine, once gpuaas is installed there. It works once, until{" "}
-        {moment(join_token_expires_at)}, and is not shown again.
+        Run one of these on the machine. The token works once, until {moment(join_token_expires_at)}, and is
+        not shown again.
       </p>
+      <Copyable label="As root, to install the agent as a service" text={install_command ?? ""} />
       <Copyable label="The join line" text={`${join} && gpuaas agent run`} />
     </>
   );
@@ -72,6 +78,12 @@ export const addNode = action({
 
 export function upkeep({ id, name, status }: Node): Offered[] {
   return [
+    status !== "offline" &&
+      status !== "enrolling" &&
+      action({
+        label: "Agent's log",
+        run: () => download("admin/nodes/{id}/log", { id, lines: 5000 }, `${name}.log`),
+      }),
     status !== "enrolling" &&
       action({
         label: "Probe",
@@ -98,6 +110,15 @@ export function upkeep({ id, name, status }: Node): Offered[] {
 export function changes(of: Node): Offered[] {
   const { id, name } = of;
   return [
+    of.slots.some(({ status }) => status === "cleanup_blocked") &&
+      action({
+        label: "Unblock",
+        danger: true,
+        title: `Free the blocked slots of ${name}?`,
+        text: "The node tries once more. They are then sold again, whatever is left on them.",
+        fields: <ReasonField data-autofocus />,
+        run: (form) => api.post("admin/nodes/{id}/unblock", { id }, { reason: form.text("reason") }),
+      }),
     action({
       label: "Change",
       title: `Change ${name}`,

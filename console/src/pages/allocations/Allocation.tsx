@@ -11,7 +11,7 @@ import { useFilter } from "../../parts/filters";
 import { Page, Section } from "../../parts/layout";
 import { Loaded, Loading } from "../../parts/states";
 import { Caveats, Status } from "../../parts/values";
-import { extend, release } from "./actions";
+import { extend, ofSlice, release } from "./actions";
 import { Ports, Ssh } from "./Connect";
 import { Logs } from "./Logs";
 import { Metrics } from "./Metrics";
@@ -37,15 +37,25 @@ function Shell({ of }: Of) {
       {open ? "Hide the terminal" : "Open a terminal"}
     </Button>
   );
+  const serial = !open && of.shape === "gpu_slice" && (
+    <Button variant="default" onClick={() => setOpen("console")}>
+      Serial console
+    </Button>
+  );
   return (
     <Section
       title="Terminal"
       about={open ? "Ctrl+Shift+Y moves the keyboard out of it." : "A shell inside it, here in the browser."}
-      actions={toggle}
+      actions={
+        <>
+          {toggle}
+          {serial}
+        </>
+      }
     >
       {open && (
         <Suspense fallback={<Loading />}>
-          <Terminal key={of.id} id={of.id} />
+          <Terminal key={of.id} id={of.id} serial={open === "console"} />
         </Suspense>
       )}
     </Section>
@@ -87,7 +97,7 @@ export default function Allocation() {
   const of = query.data;
   const mine = !!of && controls(of);
   const usable = mine && of.status === "active";
-  const offered = mine ? [extend(of), release(of)] : [];
+  const offered = mine ? [extend(of), ...ofSlice(of), release(of)] : [];
   return (
     <Page
       title={of?.name ?? "Allocation"}

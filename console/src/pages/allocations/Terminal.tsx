@@ -15,7 +15,7 @@ function stampStyles(): () => void {
   return () => Reflect.deleteProperty(document, "createElement");
 }
 
-export default function Terminal({ id }: { id: string }) {
+export default function Terminal({ id, serial }: { id: string; serial: boolean }) {
   const box = useRef<HTMLDivElement>(null);
   const [state, setState] = useState<State>({ is: "connecting" });
   const [tries, setTries] = useState(0);
@@ -48,13 +48,13 @@ export default function Terminal({ id }: { id: string }) {
     const sizes = new ResizeObserver(() => fitter.fit());
     sizes.observe(element);
     const stop = new AbortController();
-    void runShell(id, screen, setState, stop.signal);
+    void runShell(id, serial, screen, setState, stop.signal);
     return () => {
       stop.abort();
       sizes.disconnect();
       screen.dispose();
     };
-  }, [id, tries]);
+  }, [id, serial, tries]);
   const restart = (
     <Button size="xs" variant="default" onClick={again}>
       New shell

@@ -1,8 +1,9 @@
+import { NativeSelect } from "@mantine/core";
 import { api } from "../../api/client";
 import { exactMoney } from "../../format/amounts";
 import { moment } from "../../format/time";
 import { action, type Offered } from "../../parts/actions";
-import { SpanField } from "../../parts/fields";
+import { NameField, SpanField } from "../../parts/fields";
 import { type Allocation, canRelease } from "./shared";
 
 export function extend({
@@ -43,6 +44,37 @@ export function extend({
   );
 }
 
+export function ofSlice({ id, name, shape, status, gpus, command }: Allocation): Offered[] {
+  if (shape !== "gpu_slice" || status !== "active") return [];
+  return [
+    action({
+      label: "Snapshot",
+      title: `Take a snapshot of ${name}`,
+      text: "Its root disk is copied while it runs. Anyone in the project can clone it.",
+      fields: <NameField required={false} placeholder="Made up if empty" data-autofocus />,
+      run: (form) => api.post("allocations/{id}/snapshots", { id }, { name: form.optional("name") }),
+      done: (taken) =>
+        `${taken.name} is being taken. It is listed under Volumes. Keep ${name} until it is ready.`,
+    }),
+    !command &&
+      action({
+        label: "Resize",
+        danger: true,
+        title: `Resize ${name}`,
+        text: "It restarts with its root disk. Its processes end, and its scratch disks are erased.",
+        fields: (
+          <NativeSelect
+            name="gpus"
+            label="GPUs"
+            data={[1, 2, 4, 8].filter((n) => n !== gpus).map(String)}
+            data-autofocus
+          />
+        ),
+        run: (form) => api.post("allocations/{id}/resize", { id }, { gpus: form.number("gpus") }),
+      }),
+  ];
+}
+
 export function release(of: Allocation): Offered {
   return (
     canRelease(of) &&
@@ -53,7 +85,9 @@ export function release(of: Allocation): Offered {
       text:
         of.status === "requested"
           ? "It leaves the queue and loses its place."
-          : "Its processes end and charging stops. Its home folder can be downloaded for as long as the policy keeps it, which may be not at all. Volumes stay.",
+          : of.shape !== "container"
+            ? "Its processes end, its files are erased, and charging stops. Volumes and snapshots stay."
+            : "Its processes end and charging stops. Its home folder can be downloaded for as long as the policy keeps it, which may be not at all. Volumes stay.",
       run: () => api.post("allocations/{id}/release", { id: of.id }),
       done: `${of.name} is being released.`,
     })

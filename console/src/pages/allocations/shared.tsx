@@ -105,6 +105,16 @@ const STEPS = {
   released: "Released",
 };
 
+const PHASES: Record<string, string> = {
+  checks: "checking its node",
+  vfio_bind: "taking its GPUs",
+  image: "fetching its image",
+  cloud_init: "writing its settings",
+  disk: "making its disks",
+  boot: "booting",
+  readiness: "looking for its GPUs",
+};
+
 export function Progress({ of }: Of) {
   const at = Object.keys(STEPS).indexOf(of.status);
   const start = of.expected_start ? `It is expected to start at about ${moment(of.expected_start)}.` : "";
@@ -130,7 +140,16 @@ export function Progress({ of }: Of) {
           </Notice>
         )
       )}
-      {of.pulled_bytes != null && (
+      {of.phase && (
+        <Notice>
+          <Noted
+            note={`${of.pulled_bytes ? `${bytes(of.pulled_bytes)} so far. ` : ""}This time is not charged.`}
+          >
+            Its virtual machine is starting: {PHASES[of.phase] ?? of.phase}.
+          </Noted>
+        </Notice>
+      )}
+      {of.pulled_bytes != null && !of.phase && (
         <Notice>
           <Noted note={`${bytes(of.pulled_bytes)} so far. This time is not charged.`}>
             Its node is pulling <code>{of.image}</code>.
@@ -182,7 +201,8 @@ export function Details({ of }: Of) {
         facts={{
           SKU: of.sku,
           Node: of.node_name,
-          Image: of.image && <code>{of.image}</code>,
+          Image: (of.image ?? of.vm_image) && <code>{of.image ?? of.vm_image}</code>,
+          Disk: !!of.disk_mib && mebibytes(of.disk_mib),
           Digest: of.image_digest && <code>{of.image_digest}</code>,
           Command: of.command && <code>{commandLine(of.command)}</code>,
           "Exit code": of.exit_code,

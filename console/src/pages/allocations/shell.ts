@@ -22,6 +22,7 @@ const PIECE_BYTES = 16_384;
 
 export async function runShell(
   id: string,
+  serial: boolean,
   screen: Terminal,
   report: (state: State) => void,
   signal: AbortSignal,
@@ -41,7 +42,11 @@ export async function runShell(
   /** Null if the link was lost. */
   const attach = async (): Promise<State | null> => {
     const size = { cols: screen.cols, rows: screen.rows };
-    const { token } = await api.post("allocations/{id}/terminal-token", { id }, { ...size, ...place });
+    const { token } = await api.post(
+      "allocations/{id}/terminal-token",
+      { id },
+      { ...size, ...place, console: serial },
+    );
     if (signal.aborted) return null;
     const link = new WebSocket(`${location.origin.replace("http", "ws")}/ws/terminal/${id}`, token);
     link.binaryType = "arraybuffer";

@@ -10,6 +10,7 @@ import { NameField, WholeField } from "../../parts/fields";
 import { Page, Section } from "../../parts/layout";
 import { List } from "../../parts/tables";
 import { Meter, Status } from "../../parts/values";
+import { Snapshots } from "./Snapshots";
 
 type Volume = Schemas["Volume"];
 
@@ -91,6 +92,7 @@ export default function Volumes() {
           empty={["No volumes", "Make one to keep data and checkpoints between runs."]}
         />
       </Section>
+      <Snapshots />
     </Page>
   );
 }

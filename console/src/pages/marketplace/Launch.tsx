@@ -66,6 +66,27 @@ function Extras({ request }: { request: Request }) {
   );
 }
 
+function VmSource() {
+  const images = useAll("vm-images", {}).data;
+  const snapshots = useAll("snapshots", {}).data?.filter(({ status }) => status === "ready");
+  if (!images || !snapshots) return null;
+  const usual = images.find((image) => image.default) ?? (images.length === 1 ? images[0] : undefined);
+  const choices = [
+    { value: "", label: usual?.name ?? "Choose one" },
+    ...images.filter((each) => each !== usual).map(({ name }) => ({ value: `image ${name}`, label: name })),
+    ...snapshots.map(({ name }) => ({ value: `snapshot ${name}`, label: `The snapshot ${name}` })),
+  ];
+  return (
+    <NativeSelect
+      name="source"
+      label="Image"
+      data={choices}
+      required={!usual}
+      description="Booting is not charged."
+    />
+  );
+}
+
 const hopeless = (quote?: Schemas["Quote"]) => quote?.reason_code === "sku_unavailable";
 
 function Estimate({ quote }: { quote: Schemas["Quote"] }) {
@@ -141,14 +162,17 @@ export function Launch({ sku }: { sku: Schemas["Sku"] }) {
         />
         <NameField required={false} placeholder="Made up if empty" />
       </div>
-      <TextInput
-        name="image"
-        label="Image"
-        placeholder="pytorch/pytorch:latest"
-        description="Without one, it runs on the node's own software. Pulling is not charged."
-        autoComplete="off"
-        spellCheck={false}
-      />
+      {sku.shape === "gpu_slice" && <VmSource />}
+      {sku.shape === "container" && (
+        <TextInput
+          name="image"
+          label="Image"
+          placeholder="pytorch/pytorch:latest"
+          description="Without one, it runs on the node's own software. Pulling is not charged."
+          autoComplete="off"
+          spellCheck={false}
+        />
+      )}
       <Extras request={typed} />
       {booking ? (
         <Loaded query={booked}>

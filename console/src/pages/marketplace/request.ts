@@ -7,11 +7,12 @@ export type Request = Schemas["AllocationRequest"];
 
 export const cpuOnly = (sku: Schemas["Sku"]) => sku.gpu_counts.every((gpus) => gpus === 0);
 export const unitOf = (sku: Schemas["Sku"]) =>
-  ({ mig: "slice", shared: "share" })[sku.slot_kind ?? ""] ?? "GPU";
+  ({ mig: "instance", shared: "share" })[sku.slot_kind ?? ""] ?? "GPU";
 
 export function readRequest(form: Form, env = form.pairs("Environment")): Request {
   const command = form.text("command");
   const image = form.optional("image");
+  const [source, name] = form.text("source").split(" ");
   const entrypoint = !!image && form.checked("entrypoint");
   return {
     name: form.optional("name"),
@@ -19,6 +20,8 @@ export function readRequest(form: Form, env = form.pairs("Environment")): Reques
     duration: form.number("duration") || undefined,
     idle_timeout: form.number("idle_timeout") || undefined,
     image,
+    vm_image: source === "image" ? name : undefined,
+    snapshot: source === "snapshot" ? name : undefined,
     entrypoint,
     command: command && !entrypoint ? ["sh", "-c", command] : undefined,
     env: Object.keys(env).length ? env : undefined,
@@ -40,6 +43,8 @@ export function equalCommand(request: Request, program: string[]): string {
     ...option("--sku", request.sku),
     ...option("--gpus", request.gpus),
     ...option("--image", request.image),
+    ...option("--vm-image", request.vm_image),
+    ...option("--snapshot", request.snapshot),
     ...(request.entrypoint ? ["--entrypoint"] : []),
     ...option("--name", request.name),
     ...option("--for", request.duration && time(request.duration)),

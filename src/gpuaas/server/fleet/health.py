@@ -79,7 +79,7 @@ async def follow_report(
             )
         found = _new_xids(tx, device, report.xids, changes)
         if device["present"] and not device["healthy"] and was_healthy.get(device["gpu_id"]) is not False:
-            found |= dict.fromkeys(device["health_reasons"], Step.RESET)
+            found |= dict.fromkeys(device["health_reasons"] or ["The node finds fault with it."], Step.RESET)
         faults = await _quarantine(tx, device, found) if found else device["faults"]
         if device["present"]:
             # Work that has outlived a passing fault has lost nothing. An Xid's does not pass.
@@ -162,7 +162,9 @@ async def checked(tx: Transaction, node_id: str, check_id: str, answer: TaskDone
     if device := await tx.row(
         "SELECT * FROM devices WHERE node_id = $1 AND check_id = $2", node_id, check_id
     ):
-        await _conclude(tx, device, answer.error or " ".join(device["health_reasons"]) or None)
+        await _conclude(
+            tx, device, answer.error or (None if device["healthy"] else " ".join(device["faults"]))
+        )
 
 
 async def _conclude(tx: Transaction, device: Row, error: str | None) -> None:
