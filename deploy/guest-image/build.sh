@@ -26,7 +26,7 @@ mmdebstrap --variant=minbase --components="main contrib non-free non-free-firmwa
     --include="cloud-init cloud-guest-utils python3-cffi-backend openssh-server rsync $driver $*" \
     "${SUITE:-bookworm}" "$work/root"
 
-echo 'datasource_list: [NoCloud]' >"$work/root/etc/cloud/cloud.cfg.d/90-gpuaas.cfg"
+printf 'datasource_list: [NoCloud]\nlocale: false\n' >"$work/root/etc/cloud/cloud.cfg.d/90-gpuaas.cfg"
 echo 'LABEL=root / ext4 defaults,discard 0 1' >"$work/root/etc/fstab"
 # Each guest makes its own.
 rm -f "$work/root"/etc/ssh/ssh_host_* "$work/root/etc/hostname" "$work/root/etc/resolv.conf"

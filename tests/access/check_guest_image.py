@@ -39,10 +39,10 @@ def test_it_boots_grows_logs_its_console_in_and_comes_back_from_a_reboot(image, 
         assert user.api.allocations.wait("box", "active").reason is None
 
         fleet.shells_and_ssh_work(user, "box")
-        look = (
-            "cloud-init status --wait | tail -1; df --output=size -BG / | tail -1; sudo id -u; touch /data/x"
-        )
-        assert user.run("ssh", "box", look).stdout.split() == ["status:", "done", "32G", "0"]
+        status = user.run("ssh", "box", "cloud-init status --wait --long; true").stdout
+        assert "status: done" in status, status
+        look = "df --output=size -BG / | tail -1; sudo id -u; touch /data/x"
+        assert user.run("ssh", "box", look).stdout.split() == ["32G", "0"]
         console = user.start("shell", "box", "--console", stdin=subprocess.PIPE)
         until(lambda: "tenant@box" in console.said())
         print("sudo reboot", file=console.stdin, flush=True)

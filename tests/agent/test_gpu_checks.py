@@ -1,5 +1,6 @@
 """A mock nvidia-smi, and a CUDA library of a few lines whose GPU is plain memory."""
 
+import asyncio
 import os
 import subprocess
 
@@ -9,6 +10,7 @@ from gpuaas.agent.chores import ChoreFailed
 from gpuaas.agent.discovery import Discovery
 from gpuaas.agent.discovery.reports import read_reports
 from gpuaas.agent.gpu_checks import GpuChecks
+from gpuaas.agent.kernel_log import KernelLog
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.tasks import CheckGpu
 from tests.rigs.components import require_programs, shared_data
@@ -52,7 +54,7 @@ esac""")
 
 async def check(tool, command=None, *, reset=True):
     task = CheckGpu(subject_id="", gpu_id="GPU-a", reset=reset, load_seconds=0)
-    await GpuChecks(Discovery(tool.parent).scan, command).check(task)
+    await GpuChecks(Discovery(tool.parent).scan, command, asyncio.Lock(), KernelLog()).check(task)
 
 
 async def test_a_card_passes_only_after_its_reset_and_with_memory_that_holds(tool, monkeypatch):

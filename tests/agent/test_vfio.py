@@ -123,8 +123,8 @@ async def guest_test_only_a_blank_disk_is_proposed_and_a_mounted_one_is_never_wi
 
     assert disks == {names["blank"]: (16, False), names["used"]: (16, True)}
     with pytest.raises(OSError, match="is mounted or in use"):
-        nvme.wipe(names["used"])
+        await nvme.wipe(names["used"])
     assert os.path.ismount(tmp_path) and (tmp_path / "lost+found").exists()
     subprocess.run(["umount", tmp_path], check=True)
-    nvme.wipe(names["used"])
+    await nvme.wipe(names["used"])
     assert not used.read_bytes().strip(b"\0")

@@ -87,6 +87,20 @@ def test_an_agent_is_updated_and_taken_back_while_its_workload_runs_on(request):
         assert (folder / "new/bin/gpuaas").exists()
 
 
+def test_an_update_that_passes_its_trial_and_then_keeps_crashing_is_taken_back(tmp_path):
+    (package := releases.folder_of(tmp_path, "9.9") / "gpuaas").mkdir(parents=True)
+    (package / "__init__.py").write_text("raise SystemExit(7)")
+    releases.save(
+        tmp_path, releases.State(installed=build.version(), current="9.9", previous=build.version())
+    )
+    run = ("agent", "run", "--state-dir", tmp_path)
+
+    for _ in range(3):
+        Shell(tmp_path).run(*run, code=7)
+
+    assert "join" in Shell(tmp_path).run(*run, code=1).stderr
+
+
 @pytest.fixture
 def host(request):
     """A machine that lacks podman. Its package manager and its systemctl only note what they are told."""

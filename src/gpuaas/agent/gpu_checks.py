@@ -1,5 +1,6 @@
 """Resets a GPU that nothing is using, loads it, and looks at it again."""
 
+import asyncio
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -8,6 +9,7 @@ from pathlib import Path
 from gpuaas.agent import commands
 from gpuaas.agent.chores import ChoreFailed
 from gpuaas.agent.drivers.slices import vfio
+from gpuaas.agent.kernel_log import KernelLog
 from gpuaas.agent.pci import Function
 from gpuaas.wire.hardware import Gpu, Inventory
 from gpuaas.wire.tasks import CheckGpu
@@ -19,9 +21,16 @@ _AMD_RECOVERY = Path("/sys/kernel/debug/dri")
 
 
 class GpuChecks:
-    def __init__(self, scan: Callable[[], Awaitable[Inventory]], command: str | None) -> None:
+    def __init__(
+        self,
+        scan: Callable[[], Awaitable[Inventory]],
+        command: str | None,
+        gpu_tools: asyncio.Lock,
+        kernel_log: KernelLog,
+    ) -> None:
         """`command` is the operator's own, for `sh`, in place of the memory test."""
         self._scan, self._command = scan, command
+        self._gpu_tools, self._kernel_log = gpu_tools, kernel_log
 
     async def check(self, task: CheckGpu) -> None:
         gpu = await self._find(task.gpu_id)
@@ -29,10 +38,12 @@ class GpuChecks:
             return
         try:
             if task.reset:
-                await _reset(gpu)
+                async with self._gpu_tools:
+                    await _reset(gpu)
                 gpu = await self._find(task.gpu_id)
             _require_health(gpu)
-            await self._load(gpu, task.load_seconds)
+            with self._kernel_log.under_load(gpu.pci_address):
+                await self._load(gpu, task.load_seconds)
         except OSError as error:
             raise ChoreFailed(f"{error}.") from error
         _require_health(await self._find(task.gpu_id, fresh=True))

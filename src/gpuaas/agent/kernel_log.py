@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import structlog
@@ -26,6 +26,15 @@ class KernelLog:
         self._latest: dict[tuple[str, int], LoggedXid] = {}
         self._told_at: dict[tuple[str, int], float] = {}
         self._rest = b""
+        self._loaded: set[str | None] = set()
+
+    @contextmanager
+    def under_load(self, pci_address: str | None) -> Iterator[None]:
+        self._loaded.add(pci_address)
+        try:
+            yield
+        finally:
+            self._loaded.discard(pci_address)
 
     @property
     def xids(self) -> list[LoggedXid]:
@@ -64,7 +73,11 @@ class KernelLog:
         (address, code, message), sequence = found, int(header.split(",")[1])
         key = address, code
         self._latest[key] = LoggedXid(
-            pci_address=address, code=code, sequence=sequence, message=printable(message)[:300]
+            pci_address=address,
+            code=code,
+            sequence=sequence,
+            message=printable(message)[:300],
+            under_load=address in self._loaded,
         )
         if time.monotonic() - self._told_at.get(key, -_QUIET_SECONDS) >= _QUIET_SECONDS:
             self._told_at[key] = time.monotonic()

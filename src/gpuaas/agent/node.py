@@ -68,7 +68,8 @@ class Duties:
 
     chores: Doers = field(default_factory=dict)
     kernel_log: KernelLog | None = None
-    welcomed: Callable[[], None] = lambda: None
+    answered: Callable[[], None] = lambda: None
+    """For each heartbeat that the server has answered."""
 
 
 class Agent:
@@ -97,7 +98,14 @@ class Agent:
         """Until cancelled, or until the server will not have this node."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                runner = Runner(self._driver, self._hardware.gpus, self._send, tasks, self._state_dir)
+                runner = Runner(
+                    self._driver,
+                    self._hardware.gpus,
+                    self._send,
+                    tasks,
+                    self._state_dir,
+                    lambda: self._hardware.probe().wait(),
+                )
                 self._terminals = Terminals(self._state_dir / "terminals", self._send, tasks)
                 self._activity = Activity(runner.all_running)
                 self._sampler = sampling.Sampler(runner.all_running)
@@ -182,7 +190,6 @@ class Agent:
             welcome = msgspec.msgpack.decode(await connection.recv(decode=False), type=Welcome)
         self._server_offset = welcome.server_time - _uptime()
         log.info("connected", server=self._me.server, epoch=welcome.epoch)
-        self._duties.welcomed()
         return welcome
 
     async def _converse(self, connection: ClientConnection, welcome: Welcome, runner: Runner) -> None:
@@ -258,6 +265,7 @@ class Agent:
             match message:
                 case protocol.ServerTime():
                     self._server_offset = message.now - _uptime()
+                    self._duties.answered()
                 case protocol.OutputStored():
                     runner.stored(message.workload_id, message.end)
                 case protocol.RecordingStored():

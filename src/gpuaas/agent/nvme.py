@@ -1,10 +1,12 @@
 """NVMe disks, known by WWID, since their names change from boot to boot."""
 
+import asyncio
 import errno
 import fcntl
+import io
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -52,19 +54,37 @@ def is_blank(path: Path) -> bool:
         return all(_zeros_at(disk.fileno(), offset) for offset in (0, max(0, size - MIB)))
 
 
-def wipe(wwid: str) -> None:
-    """Zeroes all of it, and reads samples back. A discard alone would promise nothing. Blocks, and raises OSError."""
+async def wipe(wwid: str) -> None:
+    """Zeroes all of it, and reads samples back. A discard alone would promise nothing. Safe to cancel. Raises OSError."""
     with claimed(wwid) as fd:
         size = os.lseek(fd, 0, os.SEEK_END)
         for start in range(0, size, _STEP_BYTES):
-            fcntl.ioctl(fd, _ZERO_OUT, struct.pack("QQ", start, min(_STEP_BYTES, size - start)))
-        os.fsync(fd)
-        fcntl.ioctl(fd, _FLUSH_BUFFERS)
-        last = max(0, size - MIB)
-        if not all(_zeros_at(fd, last * step // _SAMPLES) for step in range(_SAMPLES + 1)):
-            raise OSError(f"the disk {wwid} still holds data after its wipe")
-        with suppress(OSError):
-            fcntl.ioctl(fd, _REREAD_PARTITIONS)
+            await _off_the_loop(fd, _zero, start, min(_STEP_BYTES, size - start))
+        await _off_the_loop(fd, _verify, size, wwid)
+
+
+async def _off_the_loop(fd: int, step: Callable[..., None], *arguments: object) -> None:
+    """With a descriptor of its own, since a cancelled caller's number may come to name another disk."""
+
+    def run(own: io.FileIO) -> None:
+        with own:
+            step(own.fileno(), *arguments)
+
+    await asyncio.to_thread(run, io.FileIO(os.dup(fd), "r+"))
+
+
+def _zero(fd: int, start: int, length: int) -> None:
+    fcntl.ioctl(fd, _ZERO_OUT, struct.pack("QQ", start, length))
+
+
+def _verify(fd: int, size: int, wwid: str) -> None:
+    os.fsync(fd)
+    fcntl.ioctl(fd, _FLUSH_BUFFERS)
+    last = max(0, size - MIB)
+    if not all(_zeros_at(fd, last * step // _SAMPLES) for step in range(_SAMPLES + 1)):
+        raise OSError(f"the disk {wwid} still holds data after its wipe")
+    with suppress(OSError):
+        fcntl.ioctl(fd, _REREAD_PARTITIONS)
 
 
 def _zeros_at(fd: int, offset: int) -> bool:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuaas.agent import pci
+from gpuaas.agent import cdi, pci
 from gpuaas.agent.commands import HELPER_PATH
 from gpuaas.agent.discovery.passthrough import vendor_of
 from gpuaas.agent.discovery.tool import Tool
@@ -21,7 +21,6 @@ from gpuaas.agent.drivers.slices import shares
 from gpuaas.wire.problem import Problem
 
 _CERTIFICATES = Path("/etc/containers/certs.d")
-_CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 _LIBVIRT_SOCKETS = ("/run/libvirt/libvirt-sock", "/run/libvirt/virtqemud-sock")
 _INSTALL = {
     "apt-get": "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends",
@@ -93,11 +92,9 @@ def _nvidia() -> Iterator[Prerequisite]:
     # It is in the same repository of NVIDIA's as the driver.
     package = "nvidia-container-toolkit-base"
     yield _packages("nvidia_toolkit", _all("nvidia-ctk"), "GPUs in images", package, package)
-    specs = [file for folder in _CDI_FOLDERS for file in Path(folder).glob("*.*")]
+    specs = [file for folder in cdi.FOLDERS for file in Path(folder).glob("*.*")]
     listed = any("nvidia.com/gpu" in pci.text_of(file) for file in specs)
-    yield _by_command(
-        "nvidia_cdi", listed, "GPUs in images", "nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
-    )
+    yield _by_command("nvidia_cdi", listed, "GPUs in images", shlex.join(cdi.generating(cdi.FOLDERS[0])))
 
 
 def _trust(host: str, certificate: Path) -> Prerequisite:

@@ -34,7 +34,14 @@ for uuid in {shlex.join(uuids)}; do
     case $said in *"$uuid"*) ;; *) echo "nvidia-smi does not list $uuid, and says:" $said; exit 1;; esac
 done
 """
-    return opens * bool(files) + lists * bool(uuids)
+    # The node has never seen the UUID of a card that it keeps on vfio-pci.
+    nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
+    unnamed = in_guest and len(uuids) < len(nvidia)
+    counts = f"""\
+found=$(echo "$said" | grep -c '^GPU [0-9]*: ')
+[ "$found" -ge {len(nvidia)} ] || {{ echo "nvidia-smi lists $found of {len(nvidia)} GPUs:" $said; exit 1; }}
+"""
+    return opens * bool(files) + lists * bool(uuids or unnamed) + counts * unnamed
 
 
 def on_the_bus(pci_ids: Sequence[str]) -> str:

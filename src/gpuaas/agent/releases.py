@@ -1,7 +1,7 @@
 """The versions that a node was updated to, and the launcher that runs one of them.
 
 The installed package is never changed. An update is a folder that goes ahead of it on Python's path, and is on trial
-until the server has welcomed it. The launcher is of the installed version, so no update can break the way back.
+until the server has answered a few of its heartbeats. The launcher is of the installed version, so no update can break the way back.
 """
 
 import ctypes
@@ -20,6 +20,7 @@ from gpuaas.wire.files import write_private
 LAUNCHED = "GPUAAS_AGENT_LAUNCHED"
 RESTART_CODE = 75
 TRIAL_SECONDS = 180
+_SOON_SECONDS, _MOST_CRASHES = 3600, 3
 _PR_SET_PDEATHSIG = 1
 
 
@@ -29,6 +30,8 @@ class State(msgspec.Struct, kw_only=True):
     on_trial: str | None = None
     """The id of the order."""
     previous: str | None = None
+    crashes: int = 0
+    """Of the current version, in a row, and each soon after its start."""
     failures: dict[str, str] = {}
     """Of the last order that failed its trial, by its id."""
 
@@ -100,4 +103,15 @@ def launch(state_dir: Path) -> int:
         time.sleep(0.1)
     if agent.wait() == RESTART_CODE and not stopping:
         start_afresh()
+    if agent.returncode and not stopping:
+        _note_crash(state_dir, soon=time.monotonic() < deadline + _SOON_SECONDS)
     return agent.returncode if agent.returncode >= 0 else 128 - agent.returncode
+
+
+def _note_crash(state_dir: Path, *, soon: bool) -> None:
+    """An agent that keeps dying cannot be told to go back, so it is taken back here."""
+    state = load(state_dir)
+    state.crashes = state.crashes + 1 if soon else 0
+    if state.crashes >= _MOST_CRASHES:
+        state = State(installed=state.installed, current=state.previous or state.installed)
+    save(state_dir, state)

@@ -72,10 +72,12 @@ class Runner:
         send: Callable[[NodeMessage], None],
         tasks: asyncio.TaskGroup,
         state_dir: Path,
+        rescan: Callable[[], Awaitable[object]],
     ) -> None:
         self._driver = driver
         self._gpus = gpus
         self._send = send
+        self._rescan = rescan
         self._tasks = tasks
         self._runs: dict[str, _Run] = {}
         self._settled_at: dict[str, float] = {}
@@ -239,6 +241,9 @@ class Runner:
 
     async def _conclude(self, run: _Run, end: Ended) -> bool:
         """False once it is time for another try at the clean-up."""
+        if isinstance(run.workload or run.remains, Guest):
+            # A card may come back from a guest with another device file, which its next user needs.
+            await self._rescan()
         run.stop_asked.clear()
         run.end = msgspec.structs.replace(end, leftover=None) if run.vouched else end
         self._report(run)
@@ -291,7 +296,7 @@ class Runner:
         ran_seconds = self._ages.get(workload.id, 0) if exit.ran_seconds is None else exit.ran_seconds
         why: tuple[str, str] | tuple[None, None] = (None, None)
         if exit.powered_off:
-            why = ("guest_stopped", "Its virtual machine was shut down from inside, or crashed.")
+            why = ("guest_stopped", "Its virtual machine was shut down from inside.")
         elif exit.code is None:
             why = (
                 "workload_lost",

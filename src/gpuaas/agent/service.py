@@ -1,5 +1,6 @@
 """`gpuaas agent run`: the real drivers and the real hardware, put together."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -49,7 +50,8 @@ async def serve(
             group_address=group_address,
             server=me.server,
         )
-        driver = Shapes(state_dir, sandboxes, options)
+        gpu_tools, kernel_log = asyncio.Lock(), KernelLog()
+        driver = Shapes(state_dir, sandboxes, options, gpu_tools)
         try:
             for fence in driver.fences:
                 if not fence.enforced:
@@ -58,7 +60,9 @@ async def serve(
                 log.info("this node cannot join groups", detail=sandboxes.no_groups)
             if driver.no_images:
                 log.info("this node cannot run images", detail=driver.no_images)
-            discovery = Discovery(state_dir, fake_gpus=fake_gpus, lent=driver.slices.lent)
+            discovery = Discovery(
+                state_dir, fake_gpus=fake_gpus, lent=driver.slices.lent, gpu_tools=gpu_tools
+            )
 
             async def scan() -> Inventory:
                 await driver.slices.try_out()
@@ -68,11 +72,13 @@ async def serve(
             chores: Doers = {
                 TakeSnapshot: driver.slices.take_snapshot,
                 DeleteSnapshot: driver.slices.delete_snapshot,
-                CheckGpu: GpuChecks(discovery.scan, gpu_check).check,
+                CheckGpu: GpuChecks(discovery.scan, gpu_check, gpu_tools, kernel_log).check,
                 UpdateAgent: updates.update,
             }
             duties = Duties(
-                chores=chores, kernel_log=None if fake_gpus else KernelLog(), welcomed=updates.welcomed
+                chores=chores,
+                kernel_log=None if fake_gpus else kernel_log,
+                answered=updates.heartbeat_answered,
             )
             await Agent(state_dir, me, driver, scan, discovery.cut, duties).run()
         finally:

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from gpuaas.agent import commands, releases
@@ -15,21 +16,29 @@ from gpuaas.wire import build
 from gpuaas.wire.tasks import UpdateAgent
 
 _INSTALL_SECONDS = 600
+_TRIAL_HEARTBEATS = 3
 _WHO_ARE_YOU = "import gpuaas.agent.service, gpuaas.wire.build as build; print(build.version())"
 
 
 class Updates:
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
+        self._heartbeats, self._proven = 0, asyncio.Event()
 
-    def welcomed(self) -> None:
+    def heartbeat_answered(self) -> None:
+        self._heartbeats += 1
+        if self._heartbeats != _TRIAL_HEARTBEATS:
+            return
+        self._proven.set()
         if (state := releases.load(self._state_dir)).on_trial and state.current == build.version():
             state.on_trial = None
-            releases.save(self._state_dir, state)
+            with suppress(OSError):
+                releases.save(self._state_dir, state)
 
     async def update(self, task: UpdateAgent) -> None:
         state = releases.load(self._state_dir)
         if task.version == build.version():
+            await self._proven.wait()
             return
         if failure := state.failures.get(task.id):
             raise ChoreFailed(failure)
@@ -44,6 +53,7 @@ class Updates:
             if other.name not in (task.version, state.current):
                 await asyncio.to_thread(shutil.rmtree, other)
         state.previous, state.current, state.on_trial = state.current, task.version, task.id
+        state.crashes = 0
         releases.save(self._state_dir, state)
         raise Restart(f"Changing to {task.version}.")
 

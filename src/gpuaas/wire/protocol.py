@@ -128,6 +128,8 @@ class LoggedXid(Struct, frozen=True, kw_only=True):
     sequence: Figure
     """Its number in this boot's kernel log."""
     message: Annotated[str, Meta(max_length=300)]
+    under_load: bool = False
+    """It came during a check, after any reset."""
 
 
 class RecutAnswer(Struct, frozen=True, kw_only=True):

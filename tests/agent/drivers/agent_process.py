@@ -141,7 +141,10 @@ async def main(state_dir, *hidden):
         return reply(error="Problem", arguments=[str(problem)])
     shape = os.environ.get("SHAPE")
     driver = Shapes(
-        Path(state_dir), SANDBOXES[0], ShapeOptions(bare_metal=shape == "metal", emulate_slices=True)
+        Path(state_dir),
+        SANDBOXES[0],
+        ShapeOptions(bare_metal=shape == "metal", emulate_slices=True),
+        asyncio.Lock(),
     )
     if shape == "slice":
         provisioning.READY_TRIES, slices.SHUTDOWN_SECONDS = 1, int(os.environ.get("SHUTDOWN_SECONDS", "60"))

@@ -40,6 +40,8 @@ def test_release_ends_its_processes_and_jobs_and_removes_only_its_own(restart, s
     jobs.chmod(0o1730)
     (jobs / "root").write_text("@daily true\n")
     Path("/var/tmp/operators").write_text("kept")
+    Path("/dev/mqueue").mkdir()
+    mount("mqueue", "/dev/mqueue", "mqueue")
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", 'lab\'s "big" laptop', "-f", scratch / "key")
     before = accounts()
     tenancy = restart().start(None, authorized_keys=[(scratch / "key.pub").read_text().strip()] * 2, **METAL)
@@ -48,7 +50,7 @@ def test_release_ends_its_processes_and_jobs_and_removes_only_its_own(restart, s
 
     untidy = """set -e; exec 2>&1; cd
         echo '* * * * * true' | crontab -; ipcmk -M 4096 >/dev/null
-        mkdir -p /var/tmp/a/b; touch /var/tmp/a/b/c /dev/shm/d
+        mkdir -p /var/tmp/a/b; touch /var/tmp/a/b/c /dev/shm/d /dev/mqueue/gpuaas-test
         ln -s /var/tmp/operators link; mkdir shared; chmod 0 /var/tmp/a"""
     assert tenancy.ask("visit", untidy, None) == ["", 0] and (jobs / "tenant").exists()
     # As over the machine's own sshd, or from cron: outside all that the agent started.
@@ -64,6 +66,7 @@ def test_release_ends_its_processes_and_jobs_and_removes_only_its_own(restart, s
     assert login.wait() == -9 and accounts() == before and (mounted / "thesis").exists()
     assert [*jobs.iterdir(), *Path("/var/tmp").iterdir()] == [jobs / "root", Path("/var/tmp/operators")]
     assert not Path("/home/tenant").exists() and not Path("/dev/shm/d").exists()
+    assert not Path("/dev/mqueue/gpuaas-test").exists()
     assert str(uid) not in Path("/proc/sysvipc/shm").read_text()
 
 

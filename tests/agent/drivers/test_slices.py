@@ -15,6 +15,7 @@ import pytest
 from gpuaas.agent.drivers.base import CleanupFailed, StartFailed
 from gpuaas.agent.drivers.sandbox.firewall import SANDBOX_ADDRESS
 from gpuaas.agent.drivers.slices import domain, link
+from gpuaas.agent.drivers.slices.image_cache import ImageCache
 from gpuaas.agent.drivers.slices.telemetry import Telemetry
 from gpuaas.wire.hardware import Gpu
 from gpuaas.wire.workloads import GroupNetwork, VmImage
@@ -87,6 +88,7 @@ def test_a_slice_is_snapshotted_while_it_runs_and_its_disk_is_kept_when_it_stops
 
 
 def test_a_slice_reaches_other_hosts_and_neither_reaches_nor_harms_its_neighbours(lan, agent, image):
+    Path("/proc/sys/net/ipv4/ping_group_range").write_text("0 2147483647")
     listen = "(busybox nc -ll -p 8000 -e echo reached &) </dev/null >/dev/null 2>&1"
     rogue, other, container = boot(agent, image), boot(agent, image), agent.start(None)
     for each in (other, container):
@@ -106,26 +108,29 @@ def test_a_slice_reaches_other_hosts_and_neither_reaches_nor_harms_its_neighbour
         assert said(container, f"busybox nc {link.ADDRESS} 8000 2>/dev/null </dev/null") == ""
         before = said(container, counts)
 
-        # It takes the container's address, and claims the other slice's.
+        # It claims the other slice's address, which is its own too, and then the container's.
         forge = f"""
-            sudo ip address add 198.19.255.99/24 dev eth0
-            sudo arping -q -c1 -w1 -U -I eth0 {link.ADDRESS}
-            sudo arping -q -c1 -w1 -U -I eth0 -s {SANDBOX_ADDRESS} {SANDBOX_ADDRESS}
-            sudo ping -q -c1 -W1 {NODE} >/dev/null && echo pinged
+            for each in {PEER} {NODE}; do sudo ping -q -c1 -W2 $each >/dev/null && echo pinged $each; done
             sudo ping -q -c1 -W1 {SANDBOX_ADDRESS} >/dev/null
+            sudo arping -q -c1 -w1 -U -I eth0 {link.ADDRESS} && echo claimed
+            sudo ip address add 198.19.255.99/24 dev eth0
             sudo ip route add {PEER} via {link.GATEWAY} src 198.19.255.99
-            timeout 2 busybox nc {PEER} {on_peer} -e true && echo forged
+            timeout 2 busybox nc {PEER} {on_peer} -e true 2>/dev/null && echo forged
+            sudo sh -c 'echo 1 >/proc/sys/net/ipv4/ip_nonlocal_bind'
+            sudo arping -q -c1 -w1 -U -I eth0 -s {SANDBOX_ADDRESS} {SANDBOX_ADDRESS} && echo claimed
         """
         heard = "grep -E '^Icmp: [0-9]' /proc/net/snmp; cat /proc/net/arp"
         neighbours_view = said(other, heard)
-        assert said(rogue, f"({forge}) 2>/dev/null") == ""
+        assert said(rogue, forge).split() == ["pinged", PEER, "claimed", "claimed"]
         assert (said(other, heard), said(container, counts)) == (neighbours_view, before)
 
     assert "Killed" in said(rogue, "(tail /dev/zero; :) 2>&1")
     said(rogue, "(sudo sh -c 'f() { f | f & }; f' &) </dev/null >/dev/null 2>&1")
     assert [each.ask("dial", 8000) for each in (other, container)] == ["reached\n"] * 2
     virsh("destroy", f"gpuaas-{rogue.id}")
-    assert rogue.wait().powered_off
+    assert (rogue.wait().code, rogue.wait().powered_off) == (None, False)
+    virsh("shutdown", f"gpuaas-{other.id}")
+    assert other.wait().powered_off
 
 
 def test_a_slice_and_a_container_of_one_group_reach_each_other(lan, restart, new_agent, image):
@@ -171,9 +176,11 @@ def test_a_bad_image_a_full_disk_and_a_guest_that_never_boots_each_end_with_a_re
     assert not list(slice_dir.glob("images/*"))
 
 
-def test_a_guest_without_its_gpu_on_its_bus_is_not_ready(agent, image):
+def test_a_guest_without_its_gpu_on_its_bus_or_in_its_driver_is_not_ready(agent, image):
     failure = failure_of(agent, image, {"pci_id": "10de:2330"})
+    kept_on_vfio = [Gpu(id=f"0000:{bus}:00.0", vendor="nvidia", vfio_only=True) for bus in ("1a", "1b")]
 
+    assert "lists 1 of 2 GPUs" in failure_of(agent, image, {}, {}, gpus=kept_on_vfio).reason
     assert failure.reason_code == "gpu_not_ready" and "0 of 1 GPUs 10de:2330" in failure.reason
 
 
@@ -227,7 +234,16 @@ def test_a_guest_that_never_stops_is_destroyed_and_its_disk_is_wiped_unless_it_i
     os.close(held)
     assert not domains() and b"private" in disk.read_bytes()
 
-    guest.finish()
+    # As when the agent dies before it hears that the slot was sold again.
+    guest.ask("clean")
+    second = boot(agent, image, {"disk": "eui.0009"})
+    assert said(second, use) == "0\n"
+    agent.kill()
+    found = restart(SHUTDOWN_SECONDS="1").recover()
+    found[guest.id].finish()
+    assert b"private" in disk.read_bytes()
+    found[second.id].ask("stop", 0)
+    found[second.id].finish()
 
     assert not disk.read_bytes().strip(b"\0")
 
@@ -244,6 +260,16 @@ def test_after_a_reboot_of_the_node_a_slice_is_lost_and_its_files_go(restart, im
     outcome, _ = restart().recover()[guest.id].finish()
 
     assert (outcome.code, outcome.powered_off) == (None, False)
+
+
+def test_an_operators_own_folders_beside_the_cached_images_are_left_alone(tmp_path):
+    for name in ("imagenet", "coco.v2", "a" * 64, "b" * 64 + ".part"):
+        (tmp_path / name).mkdir()
+        os.utime(tmp_path / name, (0, 0))
+
+    ImageCache(tmp_path)
+
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["coco.v2", "imagenet"]
 
 
 def test_cpus_and_memory_follow_the_gpus_numa_nodes_and_libvirt_takes_the_definition(tmp_path):

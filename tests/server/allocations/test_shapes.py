@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpuaas.agent.chores import ChoreFailed
 from gpuaas.agent.drivers.base import CleanupFailed, StartFailed
+from gpuaas.server.allocations import faults
 from gpuaas.wire.hardware import CardGroup, Spare
 from gpuaas.wire.tasks import TakeSnapshot
 from tests.rigs.cloud import until
@@ -225,6 +226,28 @@ async def test_a_resize_that_fails_or_is_given_up_leaves_the_disk_as_a_snapshot(
 
     await alice.reaches(failing, "failed")
     assert [each["status"] for each in await alice.items("snapshots")] == ["ready", "ready"]
+
+
+async def test_a_resize_outlasts_a_slow_wipe_and_a_fault_before_it_is_credited_at_the_size_it_had(cloud):
+    node, alice = await sell_slices(cloud), cloud.alice
+    await cloud.set_policy("billing.fault_credit_seconds", 10)
+    guest = await alice.allocate(4, sku="vm")
+    sick = replace(node.inventory.gpus[3], healthy=False, health_reasons=["Lost."])
+    node.inventory = replace(node.inventory, gpus=[*node.inventory.gpus[:3], sick])
+    await node.probe()
+    await cloud.live_through(seconds=1000)
+    node.workload(guest).obeys_stop = False
+    await alice.post(f"allocations/{guest['id']}/resize", {"gpus": 1})
+    await until(lambda: node.workload(guest).stop_asked)
+    await cloud.live_through(seconds=601)
+    assert await alice.status(guest) == "release_failed"
+
+    node.workload(guest).finish(143)
+
+    assert (await alice.reaches(guest, "active"))["gpus"] == 1
+    await alice.reaches(await alice.release(guest), "released")
+    await faults.credit_ended(cloud.db)
+    await until(alice.balance, Decimal("100") - Decimal("4.00") + Decimal("1.03"))
 
 
 async def test_only_a_slice_has_snapshots_and_a_console_and_only_an_idle_one_is_resized(cloud):

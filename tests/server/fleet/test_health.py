@@ -216,6 +216,26 @@ async def test_a_new_node_sells_nothing_until_its_burn_in_has_ended_and_then_onl
     assert {(each.reset, each.load_seconds) for each in host.node.checks} == {(False, 300)}
 
 
+@pytest.mark.parametrize(
+    ("under_load", "end"), [(False, ("in_service",)), (True, ("quarantined", "operator"))]
+)
+async def test_an_xid_that_comes_again_fails_a_check_only_if_it_comes_after_the_reset(cloud, under_load, end):
+    host, done = await Host.start(cloud), asyncio.Event()
+
+    async def check(_task):
+        await done.wait()
+
+    host.node.chores[CheckGpu] = check
+    await host.xid(119)
+    await host.stands("quarantined", "checking")
+
+    with host.node.kernel_log.under_load("0000:9b:00.0" if under_load else None):
+        await host.xid(119)
+    done.set()
+
+    await host.stands(*end)
+
+
 async def test_a_check_that_gets_no_answer_fails(cloud):
     host = await Host.start(cloud)
     host.node.chores[CheckGpu] = lambda _: asyncio.Event().wait()

@@ -43,8 +43,12 @@ class Discovery:
         sysfs: Path = Path("/sys"),
         procfs: Path = Path("/proc"),
         lent: Callable[[], Mapping[str, Gpu]] = dict,
+        gpu_tools: asyncio.Lock | None = None,
     ) -> None:
-        """`lent` gives the GPUs that are in virtual machines, where the node's tools cannot see them."""
+        """`lent` gives the GPUs that are in virtual machines, where the node's tools cannot see them.
+
+        `gpu_tools` is held while those run. They open every card, which a reset or an unbind cannot bear.
+        """
         self._lent = lent
         self._disk = disk
         self._fakes = FakeGpus(fake_gpus) if fake_gpus else None
@@ -55,7 +59,7 @@ class Discovery:
             _Vendor("nvidia", Tool("nvidia-smi", timeout_seconds), find_nvidia_gpus),
             _Vendor("amd", Tool("rocm-smi", timeout_seconds), find_amd_gpus),
         ]
-        self._scanning = asyncio.Lock()
+        self._scanning = gpu_tools or asyncio.Lock()
 
     async def scan(self) -> Inventory:
         host = await asyncio.to_thread(read_host, self._disk, self._sysfs)

@@ -1,5 +1,6 @@
 """The node's one driver, which hands each workload to the driver of its shape."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,13 +25,15 @@ class ShapeOptions:
 
 
 class Shapes:
-    def __init__(self, state_dir: Path, sandboxes: SandboxDriver, options: ShapeOptions) -> None:
+    def __init__(
+        self, state_dir: Path, sandboxes: SandboxDriver, options: ShapeOptions, gpu_tools: asyncio.Lock
+    ) -> None:
         self._sandboxes, self._bare_metal = sandboxes, options.bare_metal
         self.fences, self.no_images = sandboxes.fences, sandboxes.no_images
         self.group_address = None if options.bare_metal else sandboxes.group_address
         self.volume_owner = sandboxes.volume_owner
         folders = Folders(state_dir / "slices", options.slice_dir or DEFAULT_FOLDER)
-        self.slices = SliceDriver(folders, sandboxes, emulated=options.emulate_slices)
+        self.slices = SliceDriver(folders, sandboxes, gpu_tools, emulated=options.emulate_slices)
         self._metal = MetalDriver(state_dir / "tenancies", sandboxes)
 
     @property

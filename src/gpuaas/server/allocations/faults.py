@@ -84,7 +84,8 @@ async def tell_of_quarantine(tx: Transaction, node_id: str, gpu_id: str, faults:
 
 
 async def credit_ended(db: Database) -> None:
-    due = """SELECT f.*, t.allocation_id, t.exit_code, t.node_id
+    due = """SELECT f.*, t.allocation_id, t.exit_code, t.node_id, greatest(cardinality(t.gpu_ids), 1) AS quantity,
+                 (SELECT ended_at FROM meters WHERE id = t.id)
              FROM faults f JOIN attempts t ON t.id = f.attempt_id JOIN allocations a ON a.id = t.allocation_id
              WHERE NOT f.settled AND a.status IN ('released', 'failed')"""
     for seen in await db.rows(due):
@@ -100,7 +101,7 @@ async def credit_ended(db: Database) -> None:
 async def _credit(tx: Transaction, allocation: Allocation, fault: Row) -> None:
     """Its last stretch in full. Before that, the failed GPUs' share since their fault."""
     seconds = (await values.current(tx)).get(keys.FAULT_CREDIT, allocation.org_id, allocation.project_id)
-    ended_at, of_gpu = allocation.ended_at or tx.now(), fault["cause"] == "gpu_fault"
+    ended_at, of_gpu = fault["ended_at"] or tx.now(), fault["cause"] == "gpu_fault"
     if not seconds or (of_gpu and not fault["gpus"]):
         return
     # A command that succeeded lost nothing but the use of that GPU.
@@ -114,7 +115,7 @@ async def _credit(tx: Transaction, allocation: Allocation, fault: Row) -> None:
            FROM meters WHERE id = $1""",
         *(fault["attempt_id"], last_stretch, failed_at),
     )
-    micros = total - before_last + sum(before_last - each for each in before_faults) // allocation.quantity
+    micros = total - before_last + sum(before_last - each for each in before_faults) // fault["quantity"]
     if micros <= 0:
         return
     evidence = {

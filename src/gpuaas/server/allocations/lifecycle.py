@@ -149,6 +149,8 @@ async def release(
     with_grace: bool = False,
 ) -> Allocation:
     """Stop charging now. The slots stay held until the node proves that they are clean."""
+    if (resizing := (allocation.machine or {}).get("resizing")) and reason_code != RESIZING:
+        allocation = machines.note(tx, allocation, resizing=resizing | {"given_up": True})
     if will_requeue(allocation):
         return change(tx, allocation, reason_code=reason_code, reason=reason)
     if allocation.status is Status.RELEASING:
@@ -198,6 +200,9 @@ async def finish_resize(tx: Transaction, allocation: Allocation, kept_bytes: int
     answer = TaskDone(task_id=0, error=lost, size_bytes=kept_bytes)
     kept = await snapshots.taken(tx, allocation.node_id, wanted["snapshot_id"], answer)
     allocation = machines.note(tx, allocation, resizing=None)
+    # Wiping its scratch disks may have outlasted the time for a release.
+    if allocation.status is Status.RELEASE_FAILED and not wanted.get("given_up"):
+        allocation = await transition(tx, allocation, Status.RELEASING, reason_code=RESIZING, reason=None)
     if not will_requeue(allocation):
         return allocation
     if not kept:

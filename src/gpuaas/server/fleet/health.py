@@ -99,24 +99,30 @@ def _new_xids(
         tx.write(
             "UPDATE devices SET xid_sequence = $2 WHERE id = $1", device["id"], max(x.sequence for x in own)
         )
-    classed = ((each.code, *xids.classify(each.code, each.message, changes)) for each in own)
-    return {xids.in_words(code, meaning, act): _STEPS[act] for code, meaning, act in classed if act in _STEPS}
+    found = {}
+    for each in own:
+        meaning, action = xids.classify(each.code, each.message, changes)
+        if action in _STEPS:
+            failed_check = each.under_load and device["check_id"]
+            found[xids.in_words(each.code, meaning, action)] = (
+                Step.OPERATOR if failed_check else _STEPS[action]
+            )
+    return found
 
 
 async def _quarantine(tx: Transaction, device: Row, found: Mapping[str, Step]) -> list[str]:
     steps = [*found.values(), Step(device["next_step"] or Step.CHECK)]
     first = device["standing"] != Standing.QUARANTINED
-    # A fault under a check fails that check, whatever it goes on to say.
-    if device["check_id"] or (
-        first and device["returned_at"] and tx.now() - device["returned_at"] < _RELAPSE
-    ):
+    if first and device["returned_at"] and tx.now() - device["returned_at"] < _RELAPSE:
         steps.append(Step.OPERATOR)
     faults = list(dict.fromkeys([*device["faults"], *found]))[-_MOST_FAULTS:]
-    _end_check(tx, device)
+    # More news of a fault that the check under way is to cure does not end that check.
+    if (step := max(steps, key=list(Step).index)) != device["next_step"]:
+        _end_check(tx, device)
     tx.write(
         """UPDATE devices SET standing = 'quarantined', faults = $2, next_step = $3,
                quarantined_at = coalesce(quarantined_at, $4) WHERE id = $1""",
-        *(device["id"], faults, max(steps, key=list(Step).index), tx.now()),
+        *(device["id"], faults, step, tx.now()),
     )
     if first:
         events.emit(tx, "nodes.gpu_quarantined", device["node_id"], gpu_id=device["gpu_id"], reasons=faults)

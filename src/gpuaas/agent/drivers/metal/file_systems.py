@@ -4,7 +4,20 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-_LOCAL = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay", "rootfs"}
+_LOCAL = {
+    "ext2",
+    "ext3",
+    "ext4",
+    "xfs",
+    "btrfs",
+    "zfs",
+    "f2fs",
+    "bcachefs",
+    "tmpfs",
+    "mqueue",
+    "overlay",
+    "rootfs",
+}
 
 
 class Mount(NamedTuple):

@@ -26,9 +26,12 @@ _LONGEST_FOLDER = 50
 
 
 class SliceDriver:
-    def __init__(self, folders: Folders, sandboxes: SandboxDriver, *, emulated: bool) -> None:
+    def __init__(
+        self, folders: Folders, sandboxes: SandboxDriver, gpu_tools: asyncio.Lock, *, emulated: bool
+    ) -> None:
         self.obstacle: str | None = "It has not been tried yet."
         self._folders, self._sandboxes, self._emulated = folders, sandboxes, emulated
+        self._gpu_tools = gpu_tools
         self._site: Site | None = None
         self._slices: dict[str, Slice] = {}
         folders.records.mkdir(mode=0o700, exist_ok=True)
@@ -53,15 +56,15 @@ class SliceDriver:
         try:
             await libvirt.qemu_gid()
             for folder in reversed([self._folders.disks, *self._folders.disks.parents]):
-                if folder == self._folders.disks or not folder.exists():
-                    folder.mkdir(exist_ok=True)
+                if not folder.exists():
+                    folder.mkdir()
                     folder.chmod(0o711)
             self._folders.snapshots.mkdir(mode=0o700, exist_ok=True)
             images = await asyncio.to_thread(ImageCache, self._folders.disks / "images")
         except OSError as error:
             self.obstacle = f"Slices cannot be set up ({error}). Start libvirtd, or see `gpuaas agent check`."
         else:
-            self._site = Site(self._folders, images, self._sandboxes, self._emulated)
+            self._site = Site(self._folders, images, self._sandboxes, self._emulated, self._gpu_tools)
 
     def _lack(self) -> str | None:
         host = self._sandboxes.host
@@ -100,6 +103,7 @@ class SliceDriver:
     async def start(self, spec: WorkloadSpec, gpus: Sequence[Gpu], launch: Launch) -> Slice:
         if self._site is None:
             raise StartFailed("slice_failed", "Its node cannot run slices. Tell an admin.")
+        earlier = list(self._slices.values())
         made = self._remember(
             Record(
                 id=spec.id,
@@ -111,7 +115,7 @@ class SliceDriver:
             )
         )
         try:
-            await Provisioning(self._site, made, spec, launch).run()
+            await Provisioning(self._site, made, spec, launch, earlier).run()
             await _begin(made)
         except StartFailed as failure:
             failure.remains = made

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import http.client
 import os
+import re
 import shutil
 import threading
 import time
@@ -16,6 +17,7 @@ from gpuaas.agent.drivers.base import StartFailed
 from gpuaas.agent.drivers.slices import layers
 from gpuaas.wire.workloads import VmImage
 
+_OURS = re.compile(r"[0-9a-f]{64}(\.part|\.new)?")
 _SILENCE_SECONDS = 60
 _TELL_EVERY_SECONDS = 2
 _UNUSED_SECONDS = 30 * 86400
@@ -27,7 +29,7 @@ class ImageCache:
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._done_bytes: dict[str, int] = {}
         folder.mkdir(mode=0o700, exist_ok=True)
-        for each in folder.iterdir():
+        for each in (each for each in folder.iterdir() if _OURS.fullmatch(each.name)):
             if each.suffix or time.time() - each.stat().st_mtime > _UNUSED_SECONDS:
                 shutil.rmtree(each)
 

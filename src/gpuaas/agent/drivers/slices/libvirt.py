@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,6 +12,7 @@ from gpuaas.agent.drivers.sandbox.processes import Process, uptime
 _PID_FILES = Path("/run/libvirt/qemu")
 # With much memory to pin, QEMU takes minutes to start and to end.
 _SLOW_SECONDS = 900
+_NOTICE_SECONDS = 10
 
 
 def name_of(workload_id: str) -> str:
@@ -37,6 +39,26 @@ async def create_paused(name: str, definition: Path) -> Process:
 
 async def exists(name: str) -> bool:
     return name in (await virsh("list", "--all", "--name")).split()
+
+
+def log_of(name: str) -> Path:
+    return Path("/var/log/libvirt/qemu", f"{name}.log")
+
+
+async def ended_by_itself(name: str) -> bool:
+    """And not because QEMU was killed, or the node is going down. Those are our faults, and are credited."""
+    try:
+        await commands.call("systemctl", "is-system-running")
+    except OSError as error:
+        if "stopping" in str(error):
+            return False
+    with suppress(OSError):
+        async with asyncio.timeout(_NOTICE_SECONDS):
+            while await exists(name):
+                await asyncio.sleep(0.1)
+        said = log_of(name).read_text(errors="replace")
+        return "reason=shutdown" in said and "terminating on signal 15 from pid 1 " not in said
+    return False
 
 
 async def destroy(name: str) -> None:

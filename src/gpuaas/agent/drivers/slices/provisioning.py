@@ -5,6 +5,7 @@ import errno
 import os
 import shlex
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,7 @@ from gpuaas.wire.workloads import WorkloadSpec
 
 SPARE_BYTES = 256 * layers.MIB
 """Left free, so that the agent can still write its records."""
+_TELL_EVERY_SECONDS = 30
 READY_TRIES, _READY_PAUSE_SECONDS = 10, 2
 """The guest's driver may still be loading."""
 _GUEST_PATH = f"{commands.HELPER_PATH}:/usr/local/cuda/bin:/opt/rocm/bin"
@@ -42,12 +44,16 @@ class Site:
     images: ImageCache
     sandboxes: SandboxDriver
     emulated: bool
+    gpu_tools: asyncio.Lock
 
 
 class Provisioning:
-    def __init__(self, site: Site, made: Slice, spec: WorkloadSpec, launch: Launch) -> None:
+    def __init__(
+        self, site: Site, made: Slice, spec: WorkloadSpec, launch: Launch, earlier: Sequence[Slice]
+    ) -> None:
         assert spec.slice
         self._site, self._slice, self._spec, self._wanted = site, made, spec, spec.slice
+        self._earlier = earlier
         self._launch, self._record = launch, made.record
         self._functions = [
             address
@@ -75,11 +81,17 @@ class Provisioning:
                 if phase in ("image", "readiness"):
                     await first_to_end(step(), self._launch.stop_asked.wait())
                 else:
-                    await step()
+                    await first_to_end(step(), self._keep_telling(phase))
             except OSError as error:
                 raise _failure(phase, error) from error
             if self._launch.stop_asked.is_set():
                 raise StartFailed("start_timeout", "It was stopped before it was ready.")
+
+    async def _keep_telling(self, phase: str) -> None:
+        """A first wipe, or pinning much memory, may take longer than the server waits for a word."""
+        while True:
+            await asyncio.sleep(_TELL_EVERY_SECONDS)
+            self._launch.tell(phase, None)
 
     async def _check(self) -> None:
         spec, gpus = self._spec, self._record.gpus
@@ -89,6 +101,8 @@ class Provisioning:
         self._slice.save()
         if shutil.disk_usage(self._site.folders.disks).free < SPARE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        for each in self._earlier:
+            each.let_go_of(self._functions, self._disks)
         self._drivers = vfio.drivers_of(self._functions)
         for wwid in self._disks:
             with nvme.claimed(wwid):
@@ -99,18 +113,15 @@ class Provisioning:
             if gpu.vendor == "nvidia":
                 with suppress(OSError):
                     await commands.call("nvidia-smi", "--id", gpu.id, "--persistence-mode", "0")
-        files = [file for gpu in on_driver for file in gpu.device_files]
-        # The agent's own look at the hardware holds them for a moment.
-        for _ in range(15):
-            if not (holders := await asyncio.to_thread(vfio.holders, files)):
-                return
-            await asyncio.sleep(1)
-        raise OSError(f"its GPU is held open on the node by {', '.join(holders)}")
+        self._device_files = [file for gpu in on_driver for file in gpu.device_files]
 
     async def _bind(self) -> None:
-        self._record.drivers = self._drivers
-        self._slice.save()
-        await vfio.take(self._functions)
+        async with self._site.gpu_tools:
+            if holders := await asyncio.to_thread(vfio.holders, self._device_files):
+                raise OSError(f"its GPU is held open on the node by {', '.join(holders)}")
+            self._record.drivers = self._drivers
+            self._slice.save()
+            await vfio.take(self._functions)
 
     async def _fetch_image(self) -> None:
         if isinstance(source := self._wanted.source, str):
@@ -149,10 +160,9 @@ class Provisioning:
         self._root_disk = await layers.stack(self._source, self._slice.folder, size_mib)
         self._record.disks = self._disks
         self._slice.save()
+        await self._slice.wipe_disks()
         for wwid in self._disks:
-            if not (proof := self._site.folders.wiped(wwid)).exists():
-                await asyncio.to_thread(nvme.wipe, wwid)
-            proof.unlink(missing_ok=True)
+            self._site.folders.wiped(wwid).unlink()
 
     async def _boot(self) -> None:
         made, host = self._slice, self._site.sandboxes.host

@@ -4,14 +4,14 @@ import asyncio
 import shutil
 import signal
 import socket
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from gpuaas.agent import nvme
+from gpuaas.agent import cdi, nvme
 from gpuaas.agent.drivers.base import CleanupFailed, Exit, Guest, Use, Visitor, ask
 from gpuaas.agent.drivers.sandbox import removal
 from gpuaas.agent.drivers.sandbox.cpu_use import CpuUse
@@ -124,12 +124,16 @@ class Slice(Guest):
         try:
             ended = await asyncio.wait_for(self._beside.wait(), 0.1)
         except TimeoutError:
-            return Exit(None, self.age_seconds() if watched else None, powered_off=True)
+            return Exit(
+                None,
+                self.age_seconds() if watched else None,
+                powered_off=await libvirt.ended_by_itself(self.name),
+            )
         if ended.ran_seconds is None:
             return ended
         ran_seconds = max(0, ended.ran_seconds - (self.record.began_at_age or 0))
         if ended.code == _SSH_FAILED and not self._running():
-            return Exit(None, ran_seconds, powered_off=True)
+            return Exit(None, ran_seconds, powered_off=await libvirt.ended_by_itself(self.name))
         return Exit(ended.code, ran_seconds)
 
     async def stop(self, grace_seconds: float) -> None:
@@ -196,13 +200,11 @@ class Slice(Guest):
                 await self._end_guest()
             except OSError as error:
                 raise CleanupFailed(f"Its virtual machine does not end: {error}.") from error
-            steps = [self._remove_files(), *map(self._wipe, self.record.disks)]
-            # A reboot has reset every device, and may have renumbered them.
-            steps.append(vfio.give_back(self.record.drivers if self._this_boot else {}))
-            if self.companion:
-                steps.append(self.companion.clean())
-            if faults := [str(each) for each in await asyncio.gather(*steps, return_exceptions=True) if each]:
-                raise CleanupFailed("; ".join(faults))
+            beside = [self.companion.clean()] if self.companion else []
+            try:
+                await _all(self._remove_files(), self.wipe_disks(), self._give_back(), *beside)
+            except OSError as error:
+                raise CleanupFailed(str(error)) from error
             self.is_clean = True
 
     async def _end_guest(self) -> None:
@@ -226,15 +228,42 @@ class Slice(Guest):
         if self.record.keep_as and layers.of(self.folder):
             await asyncio.to_thread(layers.freeze, self.folder, self._folders.snapshots / self.record.keep_as)
         await removal.tree(self.folder)
+        if self.record.began_at_age is not None:
+            libvirt.log_of(self.name).unlink(missing_ok=True)
+
+    async def wipe_disks(self) -> None:
+        """Those that are not known to be blank. Raises OSError."""
+        await _all(*map(self._wipe, self.record.disks))
 
     async def _wipe(self, wwid: str) -> None:
         if not (proof := self._folders.wiped(wwid)).exists():
-            await asyncio.to_thread(nvme.wipe, wwid)
+            await nvme.wipe(wwid)
             proof.touch()
+
+    async def _give_back(self) -> None:
+        """A reboot has reset every device, and may have renumbered them."""
+        if self._this_boot:
+            await vfio.give_back(self.record.drivers)
+            if "nvidia" in self.record.drivers.values():
+                await cdi.refresh()
+
+    def let_go_of(self, functions: Collection[str], disks: Collection[str]) -> None:
+        """The server has sold them again. So no repeat of this one's clean-up may touch them."""
+        record = self.record
+        if record.drivers.keys() & functions or set(record.disks) & set(disks):
+            record.drivers = {key: driver for key, driver in record.drivers.items() if key not in functions}
+            record.disks = [wwid for wwid in record.disks if wwid not in disks]
+            self.save()
 
     def forget(self) -> None:
         """Its record goes last, since without one its companion would pass for a container."""
-        self._forgotten(self.id)
         if self.companion:
             self.companion.forget()
         self._folders.record(self.id).unlink(missing_ok=True)
+        self._forgotten(self.id)
+
+
+async def _all(*steps: Awaitable[None]) -> None:
+    """Each is tried, whatever becomes of the others."""
+    if faults := [str(each) for each in await asyncio.gather(*steps, return_exceptions=True) if each]:
+        raise OSError("; ".join(faults))
