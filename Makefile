@@ -8,7 +8,7 @@ CONSOLE := hatch_build.py $(shell find console -name node_modules -prune -o -nam
 # With the machine's Node, or a fetched one if that is missing or too old.
 NPM = cd console && PATH="$(shell $(BIN)/python -c 'import hatch_build; print(hatch_build.search_path())')" npm
 
-.PHONY: run test test-image lint lint-python lint-console bench openapi asyncapi
+.PHONY: run test test-slow lint lint-python lint-console bench openapi asyncapi
 
 # Puts `gpuaas` on the PATH of a second terminal, unless one is there.
 run: .venv/.synced
@@ -21,8 +21,8 @@ test: .venv/.synced console/node_modules
 	$(if $(ARGS),,@$(NPM) test)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-test-image: .venv/.synced
-	$(BIN)/pytest tests/access/check_guest_image.py
+test-slow: .venv/.synced
+	$(BIN)/pytest tests/access/check_guest_image.py tests/agent/check_passthrough.py
 
 lint: lint-python lint-console
 

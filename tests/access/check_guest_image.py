@@ -1,4 +1,4 @@
-"""The recipe's image under real cloud-init, systemd and firmware. It takes minutes, so only `make test-image` runs it.
+"""The recipe's image under real cloud-init, systemd and firmware. It takes minutes, so only `make test-slow` runs it.
 
 GUEST_IMAGE names one that is built already.
 """

@@ -130,7 +130,7 @@ class ScriptedDriver:
     async def recover(self):
         return list(self.workloads.values())
 
-    async def start(self, spec, gpus, launch):
+    async def start(self, spec, gpus, launch=None):
         self.asked_to_start += 1
         if spec.slice:
             launch.tell("boot", None)

@@ -55,7 +55,7 @@ def is_blank(path: Path) -> bool:
 
 
 async def wipe(wwid: str) -> None:
-    """Zeroes all of it, and reads samples back. A discard alone would promise nothing. Safe to cancel. Raises OSError."""
+    """Zeroes all of it, and reads samples back. A discard alone would promise nothing. Raises OSError."""
     with claimed(wwid) as fd:
         size = os.lseek(fd, 0, os.SEEK_END)
         for start in range(0, size, _STEP_BYTES):

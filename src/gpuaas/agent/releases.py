@@ -1,7 +1,8 @@
 """The versions that a node was updated to, and the launcher that runs one of them.
 
 The installed package is never changed. An update is a folder that goes ahead of it on Python's path, and is on trial
-until the server has answered a few of its heartbeats. The launcher is of the installed version, so no update can break the way back.
+until the server has answered a few of its heartbeats. The launcher is of the installed version, so
+no update can break the way back.
 """
 
 import ctypes

@@ -126,7 +126,7 @@ def blind_on(node, count):
     """The first so many GPUs that are tried."""
     start, blind = node.driver.start, set()
 
-    async def checked(spec, gpus):
+    async def checked(spec, gpus, _launch):
         if len(blind) < count:
             blind.update(spec.gpu_ids)
         if blind & set(spec.gpu_ids):

@@ -49,7 +49,7 @@ class World:
     def _watched(self, driver):
         start = driver.start
 
-        async def watched(spec, gpus):
+        async def watched(spec, gpus, _launch):
             taken = {gpu for each in driver.started if not each.cleaned for gpu in each.spec.gpu_ids}
             self.seen["two holders"] += bool(taken & set(spec.gpu_ids))
             return await start(spec, gpus)
