@@ -78,12 +78,14 @@ async def test_a_provider_and_a_tenant_handle_money_from_the_command_line(shell)
         budget = await data("budgets", "create", "0.01", "--total", "--member", "admin")
         assert "budget" in (await gpuaas("run", "--", "true", code=3)).stderr
         await gpuaas("budgets", "update", budget["id"], "--amount", "10")
-        await gpuaas("run", "--label", "paper=A", "--", "true")
+        # `true` can end within one tick of the node's clock, and then it costs nothing.
+        for labels in (("--label", "paper=A"), ()):
+            await gpuaas("run", *labels, "--", "sleep", "0.05")
 
         groups = await data(
             "billing", "report", "--by", "label:paper", "--since", budget["created_at"][:4] + "-01-01"
         )
-        assert [each["group"] for each in groups] == [{"label:paper": "A"}, {"label:paper": None}]
+        assert sorted(str(each["group"]["label:paper"]) for each in groups) == ["A", "None"]
         focus = csv.DictReader(io.StringIO((await gpuaas(*operator, "report", "--focus")).stdout))
         assert sum(Decimal(row["BilledCost"]) for row in focus) == sum(
             Decimal(each["cost"]) for each in groups

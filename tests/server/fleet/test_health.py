@@ -120,8 +120,8 @@ async def test_a_bad_gpus_user_is_told_and_credited_its_booking_moves_and_it_ret
 
     await host.stands("quarantined", "reset", number)
     assert f"{booked} has failed (Xid 48" in (await alice.reread(work))["degraded"] and not host.node.checks
-    assert await inbox(cloud, alice) == ["allocation.degraded"]
-    assert await inbox(cloud, cloud.admin) == ["node.gpu_quarantined"]
+    await until(lambda: inbox(cloud, alice), ["allocation.degraded"])
+    await until(lambda: inbox(cloud, cloud.admin), ["node.gpu_quarantined"])
     await upkeep.tend_those_in_trouble(cloud.db)
     assert "reservations.moved" in await cloud.events(booking["id"])
     await alice.reaches(await alice.release(work), "released")
@@ -234,6 +234,12 @@ async def test_an_xid_that_comes_again_fails_a_check_only_if_it_comes_after_the_
     done.set()
 
     await host.stands(*end)
+
+
+async def test_the_log_of_an_agent_that_is_away_is_refused_at_once(cloud):
+    await cloud.invite("n1")
+
+    await cloud.admin.refused(409, "node_offline", "GET", "admin/nodes/n1/log")
 
 
 async def test_a_check_that_gets_no_answer_fails(cloud):

@@ -6,6 +6,7 @@ from gpuaas.server.fleet import health, nodes, readings, rollouts, slice_slots, 
 from gpuaas.server.fleet.streams import open_stream
 from gpuaas.server.kit.access import Access
 from gpuaas.server.kit.db import Database, Reader, Transaction
+from gpuaas.server.kit.errors import Conflict
 from gpuaas.server.kit.filters import Search
 from gpuaas.server.kit.paging import Paging, cursor_for
 from gpuaas.server.kit.routing import Routes
@@ -35,7 +36,10 @@ async def get_agent_log(
     db: Database, id: str, lines: Annotated[int, Query(ge=1, le=10000)] = 200
 ) -> Response:
     """The end of its agent's log, in JSON lines. The node must be online."""
-    async with open_stream(db, await nodes.find_id(db, id), ReadLog(lines=lines)) as stream:
+    node_id = await nodes.find_id(db, id)
+    if not await db.value("SELECT offline_since IS NULL AND epoch > 0 FROM nodes WHERE id = $1", node_id):
+        raise Conflict("node_offline", "Its agent is not connected. Read recent.log in its state folder.")
+    async with open_stream(db, node_id, ReadLog(lines=lines)) as stream:
         text = await stream.recv(decode=False)
     return Response(text, headers={"X-Content-Type-Options": "nosniff"}, media_type="text/plain")
 

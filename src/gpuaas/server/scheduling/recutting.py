@@ -16,7 +16,7 @@ _DUE = """
     SELECT d.node_id, d.gpu_id FROM devices d JOIN nodes n ON n.id = d.node_id
     WHERE d.cut_status IN ('recutting', 'layout_lost') AND CASE d.cut_status
         WHEN 'recutting' THEN d.cut_deadline <= $1
-        ELSE n.status = 'active' AND d.present AND d.healthy AND NOT EXISTS (
+        ELSE n.status = 'active' AND d.present AND d.healthy AND d.check_id IS NULL AND NOT EXISTS (
             SELECT FROM slots s JOIN occupied_slots o ON o.slot_id = s.id
             WHERE s.device_id = d.id AND NOT s.present) END"""
 
