@@ -45,7 +45,11 @@ export function Caveats({
   const gpus = of.total_gpus ?? of.gpus ?? (of.gpu_counts && Math.max(...of.gpu_counts));
   return (
     <>
-      {of.shape && of.shape !== "container" && <Tag>{shapeInWords(of.shape)}</Tag>}
+      {of.shape && of.shape !== "container" && (
+        <>
+          <Tag>{shapeInWords(of.shape)}</Tag>{" "}
+        </>
+      )}
       {of.simulated ? <Tag>Simulated</Tag> : of.fake_gpus && gpus !== 0 && <Tag>Pretend GPUs</Tag>}
       {of.isolated === false && <Tag tone="warn">Shared, not isolated</Tag>}
     </>

@@ -1,5 +1,6 @@
 """Slices and whole machines as the server handles them, on scripted nodes."""
 
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -75,6 +76,22 @@ async def test_slots_are_proposed_by_numa_node_and_sold_for_slices_only_once_app
     node.inventory = replace(node.inventory, passthrough=replace(found, disks=[]))
     await node.probe()
     await alice.refused(409, "sku_unavailable", "POST", "allocations", {"sku": "vm"})
+
+
+async def test_a_booking_of_slices_keeps_its_slot_approved_and_moves_if_that_is_blocked(cloud):
+    node, alice = await sell_slices(cloud, cards=2), cloud.alice
+    start = (cloud.clock.now() + timedelta(hours=2)).isoformat()
+    booking = await alice.post("reservations", {"sku": "vm", "start": start, "duration": 3600}, key="k")
+    booked = await cloud.db.value("SELECT gpu_id FROM claim_slots c JOIN slot_states s ON s.id = c.slot_id")
+    await cloud.admin.refused(409, "gpu_in_use", "DELETE", f"{SLOTS}/{booked}")
+
+    node.inventory.passthrough.cards[booked] = CardGroup(blockers=["No IOMMU."])
+    await node.probe()
+    await cloud.live_through(seconds=1)
+    await cloud.live_through(seconds=7200)
+
+    guest = await alice.allocate(sku="vm", reservation_id=booking["id"])
+    assert guest["gpu_ids"] != [booked] and node.workload(guest).spec.slice
 
 
 async def test_a_gpu_that_the_node_keeps_on_vfio_is_sold_only_for_slices(cloud):

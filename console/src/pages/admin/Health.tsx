@@ -61,7 +61,8 @@ export default function Health() {
             "GPUs in service": ({ gpus, gpus_out_of_service }) => `${gpus - gpus_out_of_service} of ${gpus}`,
             Agent: ({ agent_version, version_drift }) => (
               <>
-                {agent_version ?? "–"} {version_drift && <Tag tone="warn">Drift</Tag>}
+                {agent_version ? <Tag>{agent_version}</Tag> : "–"}{" "}
+                {version_drift && <Tag tone="warn">Drift</Tag>}
               </>
             ),
             ">Hottest": ({ hottest_celsius }) => (hottest_celsius ? `${number(hottest_celsius, 0)} °C` : "–"),

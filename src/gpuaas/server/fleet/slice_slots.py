@@ -123,7 +123,18 @@ async def approve(tx: Transaction, node_id: str, reference: str, approval: SlotA
 
 
 async def withdraw(tx: Transaction, node_id: str, reference: str) -> None:
-    await _set(tx, await _unoccupied(tx, node_id, reference), None)
+    device = await _unoccupied(tx, node_id, reference)
+    if await tx.value(
+        """SELECT true FROM slots s JOIN claim_slots h ON h.slot_id = s.id AND h.live
+               JOIN claims c ON c.id = h.claim_id JOIN occurrences o ON o.id = c.holder_id
+               JOIN reservations r ON r.id = o.reservation_id JOIN skus k ON k.name = r.sku
+           WHERE s.device_id = $1 AND k.shape = $2 LIMIT 1""",
+        *(device["id"], workloads.SLICE),
+    ):
+        raise Conflict(
+            "gpu_in_use", f"{reference} is booked for a slice. Drain its node, which moves the booking."
+        )
+    await _set(tx, device, None)
 
 
 async def _set(tx: Transaction, device: Row, slot: workloads.SliceSlot | None) -> None:

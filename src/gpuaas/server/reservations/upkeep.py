@@ -39,7 +39,8 @@ _TROUBLED = """
         SELECT c.holder_id, NULL, NULL FROM claim_slots s JOIN claims c ON c.id = s.claim_id
         WHERE s.live AND c.purpose = 'booking' AND s.slot_id IN (
             SELECT id FROM slots WHERE retired OR NOT (approved AND present) OR device_id IN (
-                SELECT id FROM devices WHERE NOT present OR standing <> 'in_service' OR cut_status <> 'ready')
+                SELECT id FROM devices WHERE NOT present OR standing <> 'in_service' OR cut_status <> 'ready'
+                    OR (slice_slot IS NOT NULL AND NOT for_slices))
             UNION ALL
             SELECT slot_id FROM occupied_slots JOIN occupancies o ON o.id = occupancy_id WHERE cleanup_blocked)
     )
