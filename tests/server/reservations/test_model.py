@@ -134,8 +134,12 @@ class World:
         cards = [replace(gpu, healthy=True) for gpu in node.inventory.gpus]
         if cards == node.inventory.gpus:
             cards[broken] = replace(cards[broken := self.random.randrange(4)], healthy=False)
+        mended = [gpu.id for gpu in node.inventory.gpus if not gpu.healthy]
         node.inventory = replace(node.inventory, gpus=cards)
         await node.probe()
+        # Or it would come back whenever its check happened to run.
+        for gpu_id in mended:
+            await self.cloud.admin.post(f"admin/nodes/{node.name}/gpus/{gpu_id}/clear", {"reason": "mended"})
 
     async def next_hour(self):
         self.hour += 1
