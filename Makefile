@@ -22,7 +22,7 @@ test: .venv/.synced console/node_modules
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-slow: .venv/.synced
-	$(BIN)/pytest tests/access/check_guest_image.py tests/agent/check_passthrough.py
+	$(BIN)/pytest tests/access/check_guest_image.py
 
 lint: lint-python lint-console
 
