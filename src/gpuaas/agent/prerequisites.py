@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gpuaas.agent import cdi, pci
 from gpuaas.agent.commands import HELPER_PATH
-from gpuaas.agent.discovery.passthrough import vendor_of
+from gpuaas.agent.discovery.passthrough import IOMMU_FIX, vendor_of
 from gpuaas.agent.discovery.tool import Tool
 from gpuaas.agent.drivers.sandbox.toolchain import installed
 from gpuaas.agent.drivers.slices import driver as slices
@@ -118,8 +118,7 @@ def _trust(host: str, certificate: Path) -> Prerequisite:
 def _slices() -> Iterator[Prerequisite]:
     firmware = "Turn on virtualisation in the firmware."
     yield _by_hand("kvm", Path("/dev/kvm").exists(), "slices", firmware)
-    iommu = "Turn on VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on iommu=pt."
-    yield _by_hand("iommu", any(pci.SYSFS.glob("kernel/iommu_groups/*")), "slices", iommu)
+    yield _by_hand("iommu", any(pci.SYSFS.glob("kernel/iommu_groups/*")), "slices", IOMMU_FIX)
     yield _packages(
         *("libvirt", _all(*slices.PROGRAMS), "slices"),
         "libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils ovmf openssh-client iproute2",

@@ -11,9 +11,8 @@ _VENDORS = {"10de": "nvidia", "1002": "amd"}
 _GPU_CLASSES = ("0x0300", "0x0302", "0x0380", "0x1200")
 _NETWORK_CLASS = "0x02"
 _MELLANOX, _INFINIBAND_CLASS = "15b3", "0x0207"
-_NO_IOMMU = (
-    "It has no IOMMU group. Turn on VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on iommu=pt."
-)
+IOMMU_FIX = "Turn on VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on iommu=pt."
+_NO_IOMMU = f"It has no IOMMU group. {IOMMU_FIX}"
 
 
 def vendor_of(function: Function) -> str | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,7 +45,7 @@ async def give_back(drivers: Mapping[str, str | None]) -> None:
     faults = []
     for address, driver in drivers.items():
         try:
-            await _with_retries(_restore, Function(address), driver)
+            await _restore_with_retries(Function(address), driver)
         except OSError as error:
             faults.append(f"{address}: {error}")
     if faults:
@@ -58,6 +58,15 @@ async def reset(function: Function) -> None:
     with (function.folder / "config").open("rb") as config:
         if config.read(4) == b"\xff" * 4 and not (function.folder / "physfn").exists():
             raise OSError("it does not answer after its reset")
+
+
+async def _restore_with_retries(function: Function, driver: str | None) -> None:
+    for pause in _PAUSES_SECONDS:
+        with suppress(OSError):
+            await _restore(function, driver)
+            return
+        await asyncio.sleep(pause)
+    await _restore(function, driver)
 
 
 async def _restore(function: Function, driver: str | None) -> None:
@@ -85,14 +94,3 @@ async def _bind(function: Function, driver: str | None) -> None:
 async def _write(file: Path, text: str) -> None:
     """In another process, since a driver may never let the write return."""
     await commands.call("tee", str(file), stdin=f"{text}\n".encode(), seconds=_WRITE_SECONDS)
-
-
-async def _with_retries(
-    step: Callable[[Function, str | None], Awaitable[None]], function: Function, driver: str | None
-) -> None:
-    for pause in _PAUSES_SECONDS:
-        with suppress(OSError):
-            await step(function, driver)
-            return
-        await asyncio.sleep(pause)
-    await step(function, driver)
